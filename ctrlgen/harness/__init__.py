@@ -1,0 +1,1 @@
+"""Running a compiled controller in closed loop, and reporting on it."""

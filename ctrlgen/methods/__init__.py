@@ -1,0 +1,1 @@
+"""Control methods. Each turns a specification into a `Program`, and none imports the renderer."""

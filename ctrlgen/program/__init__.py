@@ -1,0 +1,1 @@
+"""The intermediate form where methods and the renderer meet."""

@@ -1,0 +1,1 @@
+"""From a `Program` to C files. Nothing here imports a method."""

@@ -1,0 +1,1 @@
+"""Compiling generated C and calling it from Python."""

@@ -1,0 +1,1 @@
+"""What the user writes: models, parameters, constraints and scenarios."""

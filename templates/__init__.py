@@ -1,0 +1,1 @@
+"""C templates, rendered by `ctrlgen.render`."""
