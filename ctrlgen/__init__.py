@@ -1,0 +1,33 @@
+"""Compile symbolic controllers into fast, dependency-free C, and check that C from Python."""
+
+import importlib
+from typing import Any
+
+from ctrlgen.version import VERSION as __version__
+
+# Public names load on first use, so that the command line starts without CasADi.
+_PUBLIC = {
+    "errors": ["BuildError", "CtrlgenError", "SpecError", "SpecWarning"],
+    "methods.feedback": ["Feedback", "Memory"],
+    "methods.lqr": ["lqr"],
+    "methods.mpc.specification": ["MPC"],
+    "pipeline": ["build", "generate", "render_c"],
+    "program.interface": ["StatusCode"],
+    "specification.constraints": ["soft"],
+    "specification.model": ["Model"],
+    "specification.parameter": ["Parameter"],
+    "specification.smooth": ["smooth_norm", "softplus"],
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = ["__version__", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ctrlgen' has no attribute '{name}'")
+    globals()[name] = value = getattr(importlib.import_module(f"ctrlgen.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,180 @@
+"""What every method shares: a frozen specification, its outside view, and its identity."""
+
+import abc
+import dataclasses
+import hashlib
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import casadi as ca
+import numpy as np
+
+from ctrlgen.errors import SpecError
+from ctrlgen.program.interface import Field, Interface, Signal
+from ctrlgen.program.program import Machine, Program
+from ctrlgen.specification import checks
+from ctrlgen.specification.constraints import Condition, Limits, as_bound, read_limits, read_rows
+from ctrlgen.specification.model import Model
+from ctrlgen.specification.parameter import DeclaredParameter, default_value, parameters_in, require_declared
+from ctrlgen.symbolic import describe, entries, stack
+
+MAX_PARAMETER_VALUES = 2_000_000  # over all parameters and stages
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Controller(abc.ABC):
+    """A method's specification. Subclasses are frozen dataclasses that check themselves at construction.
+
+    `plausible` lists bounds on measurements, and comparisons on parameters, beyond which a value counts as bad.
+    `fallback` is the input after more than `max_missed` missed steps in a row; by default the last one is held.
+    """
+
+    model: Model
+    _: dataclasses.KW_ONLY
+    plausible: Any = ()
+    fallback: Any = None
+    max_missed: int = 3
+
+    limits: Limits = dataclasses.field(init=False, repr=False)
+    parameters: tuple[DeclaredParameter, ...] = dataclasses.field(init=False, repr=False)
+    plausible_range: np.ndarray = dataclasses.field(init=False, repr=False)  # (2, nx)
+
+    @abc.abstractmethod
+    def program(self, machine: Machine) -> Program: ...
+
+    @abc.abstractmethod
+    def formulas(self) -> dict[str, ca.SX]:
+        """The user's expressions that the C evaluates, by the names that messages give them."""
+
+    @abc.abstractmethod
+    def summary(self) -> tuple[str, ...]:
+        """Sentences for the top of the header."""
+
+    @abc.abstractmethod
+    def diagnose(self, state: np.ndarray, values: dict[str, np.ndarray] | None = None) -> str | None:
+        """What is not finite when the controller starts at `state`, with these parameters or the defaults."""
+
+    def probe(self) -> list[str]:
+        """Warnings about places that the controller may reach, and where it would fail."""
+        return []
+
+    @property
+    def planning_horizon(self) -> int | None:
+        return None
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some arguments changed."""
+        return dataclasses.replace(self, **changes)
+
+    def interface(self) -> Interface:
+        model, limits = self.model, self.limits
+        plausible = [
+            "" if min(-low, high) == checks.PLAUSIBLE else f"{low:g} to {high:g}"
+            for low, high in self.plausible_range.T
+        ]
+        bounds = [f"{describe(limits.input_lower[i])} to {describe(limits.input_upper[i])}" for i in range(model.nu)]
+        return Interface(
+            summary=self.summary(),
+            measurements=tuple(map(Signal, model.state_names, plausible)),
+            inputs=tuple(map(Signal, model.input_names, bounds)),
+            parameters=tuple(self._field(parameter) for parameter in self.parameters),
+            conditions=tuple(condition.failure for condition in limits.conditions),
+            constraints=tuple(row.label for row in limits.path + limits.terminal),
+            horizon=self.planning_horizon,
+            period=model.dt,
+            max_missed=self.max_missed,
+            fallback=None if self.fallback is None else ", ".join(map(describe, entries(self.fallback))),
+        )
+
+    def digest(self) -> str:
+        """A hash of every field, so equal for controllers that generate equal code."""
+        leaves = list(_leaves(self))
+        expressions = [leaf for leaf in leaves if isinstance(leaf, ca.SX)]
+        together = ca.densify(stack([ca.vec(expression) for expression in expressions]))
+        graph = ca.Function("specification", ca.symvar(together), [together], {"cse": True}).serialize()
+        text = repr([leaf.shape if isinstance(leaf, ca.SX) else leaf for leaf in leaves])
+        return hashlib.sha256((graph + text).encode()).hexdigest()
+
+    def _set(self, **values: Any) -> None:
+        vars(self).update(values)
+
+    def _check_model(self) -> None:
+        if not isinstance(self.model, Model):
+            raise SpecError(f"The first argument must be a cg.Model, not {type(self.model).__name__}.")
+
+    def _read_limits(self, constraints: Any, terminal_constraints: Any = ()) -> None:
+        """Check the constraints and the shared arguments. Subclasses call this last."""
+        model = self.model
+        limits = read_limits(model, constraints, terminal_constraints)
+        if self.fallback is not None:
+            self._set(fallback=self._read_fallback(limits))
+        validity = read_limits(model, self.plausible).conditions + self._finiteness(limits)
+        self._set(
+            limits=dataclasses.replace(limits, conditions=limits.conditions + validity),
+            plausible_range=self._read_plausible_range(),
+            max_missed=checks.count(self.max_missed, "max_missed", 0, 1_000_000),
+        )
+        used = [*self.formulas().values(), *self.limits.expressions]
+        self._set(parameters=parameters_in(used + ([] if self.fallback is None else [self.fallback])))
+        size = sum(self._field(parameter).default.size for parameter in self.parameters)
+        checks.within_limit(size, MAX_PARAMETER_VALUES, "The number of parameter values over all stages")
+
+    def _finiteness(self, limits: Limits) -> tuple[Condition, ...]:
+        """Bounds and fallbacks go straight to the output, so any that is a formula of parameters must be finite."""
+        columns = [limits.input_lower, limits.input_upper, *([] if self.fallback is None else [self.fallback])]
+        formulas = [value for value in entries(stack(columns)) if not (value.is_constant() or value.is_symbolic())]
+        return tuple(Condition(ca.fabs(value), f"'{describe(value)}' is not finite") for value in formulas)
+
+    def _read_plausible_range(self) -> np.ndarray:
+        bounds = np.outer([-1.0, 1.0], np.full(self.model.nx, checks.PLAUSIBLE))
+        for row in read_rows(self.plausible, "plausible", self.model.state, ca.SX(0, 1)):
+            if not row.uses_state:
+                continue
+            bound = as_bound(row, self.model.state)
+            if bound is None or not bound[2].is_constant() or row.weight is not None or row.equality:
+                raise SpecError(f"plausible holds '{row.label}'. Bound one state at a time, by a number.")
+            index, is_upper, value = bound
+            bounds[int(is_upper), index] = (min if is_upper else max)(bounds[int(is_upper), index], float(value))
+        return bounds
+
+    def _read_fallback(self, limits: Limits) -> ca.SX:
+        fallback = checks.expression(self.fallback, "fallback (one entry an input)", self.model.nu)
+        require_declared(fallback, "fallback", ca.SX(0, 1), "numbers and parameters")
+        lower, upper = default_value(limits.input_lower), default_value(limits.input_upper)
+        for name, value, low, high in zip(self.model.input_names, default_value(fallback), lower, upper, strict=True):
+            if not (math.isfinite(value) and low <= value <= high):
+                raise SpecError(
+                    f"The fallback of '{name}' is {value:g}. Choose it within its bounds, {low:g} to {high:g}."
+                )
+        return fallback
+
+    def _field(self, parameter: DeclaredParameter) -> Field:
+        if not parameter.per_stage:
+            return Field(parameter.name, parameter.default)
+        if self.planning_horizon is None:
+            raise SpecError(f"Parameter '{parameter.name}' is per_stage, but this controller has no horizon.")
+        stages = self.planning_horizon + 1
+        if parameter.default.ndim == 2 and len(parameter.default) != stages:
+            raise SpecError(
+                f"The default of '{parameter.name}' has {len(parameter.default)} rows. It needs one for each of the "
+                f"stages 0..{stages - 1}, or else one vector for all."
+            )
+        shape = (stages, *parameter.shape)
+        return Field(parameter.name, np.broadcast_to(parameter.default, shape), per_stage=True)
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    """Expressions, and plain values with a faithful `repr`."""
+    if dataclasses.is_dataclass(value):
+        yield type(value).__name__
+        for field in dataclasses.fields(value):
+            yield from _leaves(getattr(value, field.name))
+    elif isinstance(value, list | tuple):
+        yield len(value)
+        for item in value:
+            yield from _leaves(item)
+    elif isinstance(value, np.ndarray | ca.DM):
+        yield from _leaves(np.array(value).tolist())
+    else:
+        yield value

@@ -1,0 +1,90 @@
+"""The stages joined: specification, method, `Program`, C files, compiled library."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any, cast
+
+import casadi as ca
+import numpy as np
+
+from ctrlgen.errors import SpecError, SpecWarning
+from ctrlgen.methods.controller import Controller
+from ctrlgen.program.program import HOST_LANES, PRECISIONS, Machine, Precision
+from ctrlgen.render.library import Origin, render_binding, render_library
+from ctrlgen.render.names import library_prefix
+from ctrlgen.render.output import write_files
+from ctrlgen.runtime.binding import Built
+from ctrlgen.runtime.cache import cached_library
+from ctrlgen.runtime.compiler import host_compiler
+from ctrlgen.symbolic import constants_in
+
+TARGET_LANES = {"host": HOST_LANES, "generic": 1}
+
+
+def render_c(
+    controller: Controller,
+    name: str = "controller",
+    precision: str | None = None,
+    target: str = "host",
+    source: str = "a Python specification",
+) -> dict[str, str]:
+    """The text of NAME.h and NAME.c, by file name. Precision defaults to float64 on the host and float32 elsewhere."""
+    machine = _machine(controller, precision, target)
+    _check_constants(controller, machine.precision)
+    return render_library(controller.program(machine), Origin(library_prefix(name), source, controller.digest()))
+
+
+def generate(
+    controller: Controller,
+    directory: str | os.PathLike[str],
+    name: str = "controller",
+    precision: str | None = None,
+    target: str = "host",
+    source: str = "a Python specification",
+) -> list[Path]:
+    """Write NAME.h and NAME.c into `directory`, replacing only files that ctrlgen wrote."""
+    files = render_c(controller, name, precision, target, source)
+    _warn(controller.probe())
+    return write_files(files, Path(directory))
+
+
+def build(controller: Controller, precision: str | None = None, target: str = "host") -> Built:
+    """Generate, compile and load `controller`. The library is cached by content."""
+    machine, name = _machine(controller, precision, target), "controller"
+
+    def sources() -> tuple[dict[str, str], list[str]]:
+        files = render_c(controller, name, machine.precision, target)
+        return files | {"binding.c": render_binding(name)}, controller.probe()
+
+    library, notes = cached_library(f"{controller.digest()} {machine}", sources, host_compiler())
+    _warn(notes)
+    return Built(library, name, controller.interface(), machine.precision, controller.diagnose)
+
+
+def _machine(controller: Any, precision: str | None, target: str) -> Machine:
+    if not isinstance(controller, Controller):
+        raise SpecError(f"Expected a controller such as cg.MPC or cg.Feedback, not {type(controller).__name__}.")
+    if target not in TARGET_LANES:
+        raise SpecError(f"Unknown target {target!r}. Choose one of: {', '.join(TARGET_LANES)}.")
+    if precision is None:
+        precision = "float64" if target == "host" else "float32"
+    if precision not in PRECISIONS:
+        raise SpecError(f"Unknown precision {precision!r}. Choose one of: {', '.join(PRECISIONS)}.")
+    return Machine(cast(Precision, precision), TARGET_LANES[target])
+
+
+def _check_constants(controller: Controller, precision: Precision) -> None:
+    limits = np.finfo(precision)
+    for field, formula in controller.formulas().items():
+        for value in constants_in(ca.vec(formula)):
+            if 0 < abs(value) < float(limits.tiny) or float(limits.max) < abs(value) < np.inf:
+                raise SpecError(
+                    f"{field} holds the constant {value:g}, outside the range of {precision}, {limits.tiny:.1e} to "
+                    f"{limits.max:.1e}. Rescale it, or use float64."
+                )
+
+
+def _warn(notes: list[str]) -> None:
+    for note in notes:
+        warnings.warn(note, SpecWarning, stacklevel=3)
