@@ -103,7 +103,7 @@ def main() -> None:
         for name, target in targets(kind is np.float32).items():
             coefficients = fit(target, float(np.finfo(kind).eps) / 4)
             lines += [f"        # {target.formula}", f'        "{name}": (']
-            lines += [f"            {float(str(kind(float(c))))!r}," for c in coefficients]
+            lines += [f"            {float(str(kind(float(c))))!r},".replace("e+", "e") for c in coefficients]
             lines.append("        ),")
         lines.append("    },")
     OUTPUT.write_text("\n".join([*lines, "}", ""]))
