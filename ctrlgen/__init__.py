@@ -8,6 +8,7 @@ from ctrlgen.version import VERSION as __version__
 # Public names load on first use, so that the command line starts without CasADi.
 _PUBLIC = {
     "errors": ["BuildError", "CtrlgenError", "SpecError", "SpecWarning"],
+    "harness.simulation": ["simulate"],
     "methods.feedback": ["Feedback", "Memory"],
     "methods.lqr": ["lqr"],
     "methods.mpc.specification": ["MPC"],
@@ -16,6 +17,9 @@ _PUBLIC = {
     "specification.constraints": ["soft"],
     "specification.model": ["Model"],
     "specification.parameter": ["Parameter"],
+    "specification.requirements": ["after", "always", "finally_"],
+    "specification.scenario": ["Scenario"],
+    "specification.schedules": ["Normal", "Uniform", "time"],
     "specification.smooth": ["smooth_norm", "softplus"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
