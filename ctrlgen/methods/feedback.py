@@ -68,12 +68,7 @@ class Feedback(Controller):
             )
 
     def formulas(self) -> dict[str, ca.SX]:
-        applied = [
-            value if low.is_minus_inf() and high.is_inf() else ca.fmin(ca.fmax(value, low), high)
-            for value, low, high in zip(
-                *map(entries, (self.law, self.limits.input_lower, self.limits.input_upper)), strict=True
-            )
-        ]
+        applied = [self.limits.clamp(index, value) for index, value in enumerate(entries(self.law))]
         return {"law": self.law, "memory": ca.substitute(self._update, self.model.input, stack(applied))}
 
     def summary(self) -> tuple[str, ...]:

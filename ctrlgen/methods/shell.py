@@ -9,6 +9,7 @@ from ctrlgen.specification.checks import PLAUSIBLE
 from ctrlgen.symbolic import entries, stack
 
 Reads = list[tuple[ca.SX, Place]]
+Writes = list[tuple[Place, ca.SX]]
 
 
 class Shell:
@@ -102,5 +103,5 @@ def reads_from(buffer: Buffer, symbols: ca.SX) -> Reads:
     return [(symbol, buffer[index]) for index, symbol in enumerate(entries(symbols))]
 
 
-def writes_to(buffer: Buffer, values: ca.SX) -> list[tuple[Place, ca.SX]]:
+def writes_to(buffer: Buffer, values: ca.SX) -> Writes:
     return [(buffer[index], value) for index, value in enumerate(entries(values))]

@@ -112,6 +112,7 @@ class Program:
     kernels: tuple[Kernel, ...]
     routines: tuple[str, ...]  # templates, in the order in which they go into the file
     choices: Mapping[str, Any] = field(default_factory=dict)  # what those templates substitute
+    preamble: tuple[str, ...] = ()  # templates that the kernels rely on
 
 
 STAGE = Buffer("k", Role.ARGUMENT, type="int")

@@ -170,7 +170,11 @@ class _PartPrinter:
     def _expression(self, index: int) -> _Text:
         node = self.plan.nodes[index]
         if node.op in FUNCTIONS:
-            arguments = ", ".join(self._as_lanes(operand, self.plan.varies[index]) for operand in node.operands)
+            order = list(node.operands)
+            if node.op in (ca.OP_FMIN, ca.OP_FMAX):
+                # A NaN survives in the second argument only. It must not turn into a limit, so limits go first.
+                order.sort(key=lambda operand: self.plan.depths[operand])
+            arguments = ", ".join(self._as_lanes(operand, self.plan.varies[index]) for operand in order)
             return _Text(f"{self._type(index)}_{FUNCTIONS[node.op]}({arguments})")
         first = self._operand(node.operands[0])
         if node.op in INFIX:

@@ -55,7 +55,8 @@ def render_library(program: Program, origin: Origin) -> dict[str, str]:
     routines = [_render(name, context) for name in (*program.routines, "core/entry_points.c.jinja")]
     words = set(re.findall(r"\w+", "\n".join([*context["kernels"], *routines])))
     constants = [_constant(buffer, precision) for buffer in buffers[Role.CONSTANT] if buffer.name in words]
-    body = _render("core/body.c.jinja", context | {"constants": constants, "routines": routines})
+    preamble = [_render(name, context) for name in program.preamble]
+    body = _render("core/body.c.jinja", context | {"constants": constants, "preamble": preamble, "routines": routines})
     support = support_code(body, precision, lanes)
     return {
         f"{origin.name}.h": _render("core/library.h.jinja", context),

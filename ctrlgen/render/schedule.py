@@ -18,6 +18,7 @@ class Schedule:
     nodes: list[Node]
     outputs: list[int]  # the node of each of the kernel's writes
     varies: list[bool]  # whether a node differs between lanes
+    depths: list[int]  # operations on the longest way from a read or a constant
     users: Counter[int]
     parts: list[list[int]]  # nodes in order. Constants, and reads that can be repeated, are in none.
     slots: dict[int, int]  # where a node that a later part needs waits meanwhile
@@ -28,11 +29,13 @@ def schedule(kernel: Kernel) -> Schedule:
     nodes, outputs = _with_reciprocals(graph_of(inputs, results))
     written = {place.buffer for place, _ in kernel.writes}
     varies: list[bool] = []
+    depths: list[int] = []
     last_read: list[float] = []
     order = []
     for index, node in enumerate(nodes):
         place = kernel.reads[int(node.value)][1] if node.op == ca.OP_INPUT else None
         varies.append(place.lanes if place else any(varies[operand] for operand in node.operands))
+        depths.append(max((depths[operand] + 1 for operand in node.operands), default=0))
         last_read.append(node.value if place else max((last_read[operand] for operand in node.operands), default=-1))
         if place and place.buffer in written:
             order.insert(0, index)
@@ -44,7 +47,7 @@ def schedule(kernel: Kernel) -> Schedule:
     length = math.ceil(len(order) / math.ceil(len(order) / PART_INSTRUCTIONS)) if order else 1
     parts = [order[start : start + length] for start in range(0, len(order), length)] or [[]]
     users = Counter(operand for index in order for operand in nodes[index].operands) + Counter(outputs)
-    return Schedule(nodes, outputs, varies, users, parts, _assign_slots(nodes, parts))
+    return Schedule(nodes, outputs, varies, depths, users, parts, _assign_slots(nodes, parts))
 
 
 def _with_reciprocals(graph: Graph) -> Graph:

@@ -66,6 +66,12 @@ class Limits:
     terminal: tuple[Row, ...]
     conditions: tuple[Condition, ...]
 
+    def clamp(self, index: int, value: ca.SX) -> ca.SX:
+        """`value` within the bounds of input `index`."""
+        lower, upper = self.input_lower[index], self.input_upper[index]
+        value = value if lower.is_minus_inf() else ca.fmax(value, lower)
+        return value if upper.is_inf() else ca.fmin(value, upper)
+
     @property
     def expressions(self) -> list[ca.SX]:
         rows = self.path + self.terminal

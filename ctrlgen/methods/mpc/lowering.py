@@ -1,0 +1,133 @@
+"""From an optimal control problem to a `Program`."""
+
+import casadi as ca
+import numpy as np
+
+from ctrlgen.methods.controller import Controller
+from ctrlgen.methods.mpc.dynamics import Dynamics
+from ctrlgen.methods.mpc.nominal import legal_input, operating_point
+from ctrlgen.methods.mpc.plan_kernels import guess_kernel, move_kernel
+from ctrlgen.methods.mpc.problem import Problem
+from ctrlgen.methods.mpc.scaling import Scaling, find_scaling
+from ctrlgen.methods.mpc.stage_kernels import StageKernels
+from ctrlgen.methods.mpc.workspace import Workspace
+from ctrlgen.methods.shell import Reads, Shell
+from ctrlgen.program.program import Buffer, Kernel, Machine, Macro, Program, Role
+from ctrlgen.symbolic import entries
+
+ROUTINES = ("solver", "riccati", "rows", "active_set", "interior_point", "line_search", "sqp", "warm_start")
+SOLVE_ITERATIONS = 500
+
+# Each with its values in float32 and float64. Sizes are in the problem's own units: see scaling.py.
+_SETTINGS = {
+    "TOLERANCE": (2e-5, 1e-9, "on the remaining step, relative to the plan's own movement"),
+    "STALL_TOLERANCE": (1e-3, 1e-6, "likewise, for steps that rounding keeps from shrinking"),
+    "STIFFNESS": (1e4, 1e8, "of an active row: the sweep loses about this many units of rounding"),
+    "ROW_ACCURACY": (1e-3, 1e-5, "what an active row may miss by, relative to the step"),
+    "ELASTICITY": (2e3, 1e5, "a hard row gives way at this multiple of the cost's pull"),
+    "LEAST_DAMPING": (1e-5, 1e-8, "the first damping to try"),
+}
+_INPUT_PRIORITY = {"float32": 30.0, "float64": 1e3}  # how much later a row on the input alone gives way
+
+
+def lower(controller: Controller, problem: Problem, machine: Machine) -> Program:
+    nx = problem.model.nx
+    point = operating_point(problem)
+    scaling = find_scaling(problem, point)
+    first_input = legal_input(problem, point[:nx]) if problem.guess is None else problem.guess.inputs[0]
+    shell = Shell(controller, first_input)
+    space = Workspace(problem, shell, machine)
+    parameters, previews = _lane_parameters(problem, shell, space)
+    dynamics = Dynamics(problem.model, space)
+    path = StageKernels(problem, space, scaling, parameters, dynamics)
+    terminal = StageKernels(problem, space, scaling, shell.parameter_reads("N"), None)
+    guess, guess_passes = guess_kernel(problem, space, parameters)
+    out = Buffer("scale", Role.ARGUMENT, (1,))
+    doc = "How far the parameters have scaled the cost's curvature."
+    cost_scale = Kernel("find_cost_scale", doc, shell.parameter_reads(0), [(out[0], scaling.cost_scale)], (out,), inline=True)
+
+    iterations = problem.iterations or problem.max_iterations
+    settings = [Macro(name, values[machine.precision == "float64"], text) for name, (*values, text) in _SETTINGS.items()]  # type: ignore[misc, arg-type]
+    settings += [
+        Macro("UNIT", scaling.unit, "a weighted size that the problem surely reaches"),
+        Macro("STEP_ITERATIONS", iterations),
+        Macro("FIXED_ITERATIONS", int(problem.iterations is not None), "whether a step always does them all"),
+        Macro("SOLVE_ITERATIONS", max(SOLVE_ITERATIONS, iterations)),
+        Macro("HAS_CURVATURE", int(path.has_curvature or terminal.has_curvature), "beyond Gauss-Newton's"),
+        Macro("GUESS_PASSES", guess_passes, "that improve the default guess of the input"),
+        Macro("FIRST_ROW_CULPRIT", len(shell.interface.culprits) - len(problem.general_slots)),
+    ]
+    kernels = (
+        *shell.kernels(),
+        *path.kernels(),
+        *terminal.kernels(),
+        *dynamics.kernels(),
+        move_kernel(problem, space, parameters),
+        guess,
+        cost_scale,
+    )
+    choices = {
+        "vector_sweep": space.tile > 1,
+        "has_vectors": machine.lanes > 1,
+        "groups": dynamics.groups,
+        "previews": previews,
+        "has_general_rows": bool(problem.general_slots),
+        "has_rows": bool(problem.slots),
+        "guesses": _guessed_parts(problem),
+    }
+    return Program(
+        shell.interface,
+        machine,
+        (*shell.macros, *space.macros, *settings),
+        (*shell.buffers, *space.buffers, *_tables(problem, space, scaling, machine)),
+        kernels,
+        tuple(f"mpc/{name}.c.jinja" for name in ROUTINES),
+        choices,
+        preamble=("mpc/layout.c.jinja",),
+    )
+
+
+def _lane_parameters(problem: Problem, shell: Shell, space: Workspace) -> tuple[Reads, list[tuple[int, int, int]]]:
+    """Reads for lane kernels, and for each parameter with stages (its first preview row, its size, its offset)."""
+    staged = [(p, int(start)) for p, start in zip(problem.parameters, [0, *shell.field_ends], strict=False) if p.per_stage]
+    symbols = [symbol for parameter, _ in staged for symbol in entries(parameter.column)]
+    rows = {symbol.element_hash(): row for row, symbol in enumerate(symbols)}
+    preview = space.by_stage("preview", len(rows), "parameters with stages")
+    reads = [
+        (symbol, preview.across(rows[symbol.element_hash()], "k") if symbol.element_hash() in rows else place)
+        for symbol, place in shell.parameter_reads("k")
+    ]
+    return reads, [(rows[p.column[0].element_hash()], p.symbol.numel(), start) for p, start in staged]
+
+
+def _guessed_parts(problem: Problem) -> list[tuple[str, str, str, int, str]]:
+    """Each part of the user's guess: its name, its size, its first row in the plan, and its first and last stage."""
+    if problem.guess is None:
+        return []
+    states = [] if problem.guess.states is None else [("states", "NX", "0", 1, "N")]
+    return [*states, ("inputs", "NU", "NX", 0, "N - 1")]
+
+
+def _tables(problem: Problem, space: Workspace, scaling: Scaling, machine: Machine) -> list[Buffer]:
+    def table(name: str, doc: str, values: object, type: str = "real") -> Buffer:
+        numbers = np.asarray(values, dtype=float)
+        return Buffer(name, Role.CONSTANT, (numbers.size,), doc, type, numbers)
+
+    rows = [slot.row for slot in problem.general_slots]
+    priority = [0 if row.weight is not None else 1 if row.uses_state else _INPUT_PRIORITY[machine.precision] for row in rows]
+    bounds = [ca.evalf(ca.gradient(slot.row.expression, problem.model.input)).full().ravel() for slot in problem.bound_slots]
+    tables = [
+        table("weight", "A change of 1 / weight in an entry of z costs about 1.", scaling.weight),
+        table("first_stage", "Where each row starts to hold.", [slot.first for slot in problem.slots], "int16_t"),
+        table("last_stage", "Where each row last holds.", [slot.last for slot in problem.slots], "int16_t"),
+        table("is_equality", "Of each general row.", [row.equality for row in rows], "int8_t"),
+        table("priority", "0 for a soft row. Of two hard rows, the higher gives way later.", priority),
+        table("bound_input", "The input of each bound row.", [np.flatnonzero(b)[0] for b in bounds], "int16_t"),
+        table("bound_side", "-1 for a lower bound, 1 for an upper one.", [b.sum() for b in bounds], "int8_t"),
+        table("checkpoint_stage", "Where the sweep saves its cost-to-go.", space.checkpoint_stages, "int16_t"),
+    ]
+    if guess := problem.guess:
+        tables.append(table("guessed_inputs", "The initial guess: one row for all stages, or one a stage.", guess.inputs))
+        if guess.states is not None:
+            tables.append(table("guessed_states", "Likewise.", guess.states))
+    return tables

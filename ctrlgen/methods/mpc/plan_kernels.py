@@ -1,0 +1,53 @@
+"""Kernels that change the plan itself, and keep its inputs within their bounds."""
+
+import casadi as ca
+
+from ctrlgen.methods.mpc.problem import Problem
+from ctrlgen.methods.mpc.stage_kernels import LENGTH
+from ctrlgen.methods.mpc.workspace import Workspace
+from ctrlgen.methods.shell import Reads
+from ctrlgen.program.program import STAGE, Kernel, Place
+from ctrlgen.symbolic import entries
+
+_COUPLED_PASSES = 30
+
+
+def move_kernel(problem: Problem, space: Workspace, parameters: Reads) -> Kernel:
+    nx, z = problem.model.nx, entries(problem.model.signals)
+    step, length = entries(ca.SX.sym("step", len(z))), ca.SX.sym("length")
+    moved = [entry + length * change for entry, change in zip(z, step, strict=True)]
+    moved[nx:] = [problem.limits.clamp(index, value) for index, value in enumerate(moved[nx:])]
+    reads = _plan(z, space) + [(symbol, space.step.across(i, "k")) for i, symbol in enumerate(step)]
+    writes = [(space.plan.across(i, "k"), value) for i, value in enumerate(moved)]
+    doc = "plan += length * step, from stage k."
+    return Kernel("move_plan", doc, [*reads, *parameters, (length, Place(LENGTH))], writes, (STAGE, LENGTH))
+
+
+def guess_kernel(problem: Problem, space: Workspace, parameters: Reads) -> tuple[Kernel, int]:
+    """One pass of coordinate descent on the stage cost, and how many passes the default guess takes."""
+    model, cost, u = problem.model, problem.stage_cost, problem.model.input
+    hessian, gradient = ca.hessian(cost, u)
+    is_quadratic = not ca.depends_on(hessian, u)
+    current = u
+    for index in range(model.nu):
+        slope, curvature = entries(ca.substitute(ca.vertcat(gradient[index], hessian[index, index]), u, current))
+        trial = ca.SX(current)
+        trial[index] = problem.limits.clamp(index, current[index] - slope / curvature)
+        is_better = ca.logic_and(curvature > 0, ca.fabs(trial[index]) < 1e15)
+        if not is_quadratic:
+            is_better = ca.logic_and(is_better, ca.substitute(cost, u, trial) < ca.substitute(cost, u, current))
+        for row in problem.input_rows:
+            if ca.depends_on(row.expression, u[index]):
+                is_better = ca.logic_and(is_better, 0 if row.equality else ca.substitute(row.expression, u, trial) <= 0)
+        trial[index] = ca.if_else(is_better, trial[index], current[index])
+        current = trial
+    is_separable = is_quadratic and ca.tril(hessian, False).nnz() == 0
+    passes = 0 if problem.guess else 1 if is_separable else _COUPLED_PASSES
+    writes = [(space.plan.across(model.nx + i, "k"), value) for i, value in enumerate(entries(current))]
+    doc = "Lowers the stage cost by each input in turn, from stage k."
+    reads = _plan(entries(model.signals), space) + parameters
+    return Kernel("improve_guess", doc, reads, writes if passes else [], (STAGE,)), passes
+
+
+def _plan(z: list[ca.SX], space: Workspace) -> Reads:
+    return [(symbol, space.plan.across(index, "k")) for index, symbol in enumerate(z)]

@@ -1,0 +1,87 @@
+"""A checked optimal control problem, as the rest of this package sees it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import casadi as ca
+import numpy as np
+
+from ctrlgen.specification.constraints import Limits, Row, as_bound
+from ctrlgen.specification.model import Model
+from ctrlgen.specification.parameter import DeclaredParameter, default_value
+from ctrlgen.symbolic import entries, stack
+
+
+@dataclass(frozen=True, eq=False)
+class Guess:
+    """Each has one row for all stages, or one a stage."""
+
+    states: np.ndarray | None
+    inputs: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """A row of the solver's constraint arrays, and the stages at which it holds."""
+
+    row: Row
+    first: int
+    last: int
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    model: Model
+    horizon: int
+    stage_cost: ca.SX
+    terminal_cost: ca.SX
+    limits: Limits
+    parameters: tuple[DeclaredParameter, ...]
+    guess: Guess | None
+    iterations: int | None
+    max_iterations: int
+
+    @cached_property
+    def general_slots(self) -> list[Slot]:
+        n = self.horizon
+        path = [Slot(row, 0, n - 1) if row.uses_input else Slot(row, 1, n) for row in self.limits.path]
+        return path + [Slot(row, n, n) for row in self.limits.terminal]
+
+    @cached_property
+    def bound_slots(self) -> list[Slot]:
+        """Input bounds as rows, which is how the interior-point method sees them."""
+        slots = []
+        for u, low, high in zip(*map(entries, (self.model.input, self.limits.input_lower, self.limits.input_upper)), strict=True):
+            sides = ([] if low.is_minus_inf() else [low - u]) + ([] if high.is_inf() else [u - high])
+            slots += [Slot(Row(side, "", uses_state=False, uses_input=True), 0, self.horizon - 1) for side in sides]
+        return slots
+
+    @property
+    def slots(self) -> list[Slot]:
+        return self.general_slots + self.bound_slots
+
+    @cached_property
+    def box(self) -> np.ndarray:
+        """(2, nx + nu): simple bounds on states and inputs with the default parameters, soft ones included."""
+        z = self.model.signals
+        box = np.outer([-np.inf, np.inf], np.ones(z.numel()))
+        box[:, self.model.nx :] = default_value(self.limits.input_lower), default_value(self.limits.input_upper)
+        for row in self.limits.path:
+            if not row.uses_input and (bound := as_bound(row, z)):
+                index, is_upper, value = bound
+                side = int(is_upper)
+                box[side, index] = (min if is_upper else max)(box[side, index], default_value(value)[0])
+        return np.sort(box, axis=0)  # soft bounds may cross
+
+    @property
+    def input_rows(self) -> list[Row]:
+        """Hard constraints on the input alone, other than bounds."""
+        return [row for row in self.limits.path if not row.uses_state and row.weight is None]
+
+    def typical(self, value: ca.SX, only_per_stage: bool = False) -> ca.SX:
+        """`value` with parameters at their defaults, averaged over the stages."""
+        chosen = [parameter for parameter in self.parameters if parameter.per_stage or not only_per_stage]
+        numbers = [p.default.reshape(-1, p.symbol.numel()).mean(axis=0) for p in chosen]
+        if not chosen:
+            return value
+        return ca.substitute(value, stack([p.column for p in chosen]), ca.SX(np.concatenate(numbers)))

@@ -1,0 +1,150 @@
+"""`cg.MPC`: the optimal control problem, checked at construction.
+
+    minimise    sum over k < N of stage_cost(x_k, u_k), plus terminal_cost(x_N)
+    subject to  x_0 = measurement, x_{k+1} = next_state(x_k, u_k), and the constraints
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from ctrlgen.errors import SpecError
+from ctrlgen.methods.controller import Controller
+from ctrlgen.methods.diagnosis import Inspector
+from ctrlgen.methods.mpc.lowering import lower
+from ctrlgen.methods.mpc.nominal import legal_input, probe_points
+from ctrlgen.methods.mpc.problem import Guess, Problem
+from ctrlgen.program.program import Machine, Program
+from ctrlgen.specification import checks
+from ctrlgen.specification.constraints import as_tuple
+from ctrlgen.specification.parameter import require_declared
+from ctrlgen.symbolic import stack
+
+MAX_HORIZON = 20_000
+MAX_DERIVATIVE_WORK = 2_000_000  # operations in a stage, times states and inputs
+
+
+@dataclass(frozen=True, eq=False)
+class MPC(Controller):
+    """Nonlinear model predictive control over `horizon` stages.
+
+    A step iterates to tolerance, at most `max_iterations` times; with `iterations` it does exactly that many.
+    `initial_guess` is inputs, or a pair (states, inputs): each one vector for all stages, or one row a stage.
+    """
+
+    horizon: int
+    stage_cost: Any
+    terminal_cost: Any = 0
+    constraints: Any = ()
+    terminal_constraints: Any = ()
+    iterations: int | None = None
+    max_iterations: int = 50
+    initial_guess: Any = None
+
+    def __post_init__(self) -> None:
+        self._check_model()
+        model = self.model
+        self._set(
+            horizon=checks.count(self.horizon, "horizon", 1, MAX_HORIZON),
+            stage_cost=checks.expression(self.stage_cost, "stage_cost", 1),
+            terminal_cost=checks.expression(0 if self.terminal_cost is None else self.terminal_cost, "terminal_cost", 1),
+            constraints=as_tuple(self.constraints),
+            terminal_constraints=as_tuple(self.terminal_constraints),
+            iterations=None if self.iterations is None else checks.count(self.iterations, "iterations", 1, 10_000),
+            max_iterations=checks.count(self.max_iterations, "max_iterations", 1, 10_000),
+            initial_guess=self._read_guess(),
+        )
+        require_declared(self.stage_cost, "stage_cost", model.signals, "states, inputs and parameters")
+        require_declared(self.terminal_cost, "terminal_cost", model.state, "states and parameters")
+        self._read_limits(self.constraints, self.terminal_constraints)
+        work = ca.n_nodes(stack(list(self.formulas().values()))) * (model.nx + model.nu)
+        checks.within_limit(work, MAX_DERIVATIVE_WORK, "A stage's operations times its states and inputs")
+
+    @property
+    def planning_horizon(self) -> int:
+        return self.horizon
+
+    def formulas(self) -> dict[str, ca.SX]:
+        return {
+            "the model": self.model.next_state,
+            "stage_cost": self.stage_cost,
+            "terminal_cost": self.terminal_cost,
+            "constraints": stack([row.expression for row in self.limits.path]),
+            "terminal_constraints": stack([row.expression for row in self.limits.terminal]),
+        }
+
+    def summary(self) -> tuple[str, ...]:
+        if self.iterations is None:
+            work = f"A step iterates to tolerance, at most {self.max_iterations} times."
+        else:
+            work = f"A step does exactly {self.iterations} iteration{'s' if self.iterations > 1 else ''}."
+        return (f"Model predictive control over {self.horizon} stages, by SQP on a Riccati sweep.", work)
+
+    def program(self, machine: Machine) -> Program:
+        return lower(self, self._problem(), machine)
+
+    def diagnose(self, state: np.ndarray, values: dict[str, np.ndarray] | None = None) -> str | None:
+        guess = self.initial_guess
+        first_input = legal_input(self._problem(), state) if guess is None else guess.inputs[0]
+        fault = self._inspector().fault(np.r_[state, first_input], values)
+        return fault.message(f"at the initial state {np.round(state, 6).tolist()}") if fault else None
+
+    def probe(self) -> list[str]:
+        inspector = self._inspector()
+        for where, point in probe_points(self._problem()):
+            # Where even the value fails, the model is not meant to go.
+            if (fault := inspector.fault(point)) and fault.in_derivative:
+                return [fault.message(where + ", so a plan that reaches it ends in NUMERICAL_FAILURE")]
+        return []
+
+    def _inspector(self) -> Inspector:
+        formulas = self.formulas()
+        if self.model.ode is not None:  # first, because its text is the user's own
+            formulas = {"ode": self.model.ode} | formulas
+        return Inspector(formulas, self.model.signals, self.parameters, derivatives=True)
+
+    def _problem(self) -> Problem:
+        return Problem(
+            self.model,
+            self.horizon,
+            self.stage_cost,
+            self.terminal_cost,
+            self.limits,
+            self.parameters,
+            self.initial_guess,
+            self.iterations,
+            self.max_iterations,
+        )
+
+    def _read_guess(self) -> Guess | None:
+        given, nx, nu = self.initial_guess, self.model.nx, self.model.nu
+        if given is None:
+            return None
+        if isinstance(given, Guess):
+            states, inputs = given.states, given.inputs
+        elif isinstance(given, tuple | list) and len(given) == 2 and _is_pair(given):
+            states, inputs = given
+        else:
+            states, inputs = None, given
+        return Guess(
+            None if states is None else _rows(states, "states", self.horizon + 1, nx),
+            _rows(inputs, "inputs", self.horizon, nu),
+        )
+
+
+def _is_pair(given: Any) -> bool:
+    """Whether two items are states and inputs, and not two entries or two rows of inputs."""
+    first, second = (checks.array(item, "initial_guess") for item in given)
+    return first.shape != second.shape or first.ndim > 1 or (first.ndim == 1 and isinstance(given, tuple))
+
+
+def _rows(value: Any, kind: str, stages: int, size: int) -> np.ndarray:
+    """One row for all stages, or one a stage."""
+    table = checks.array(value, f"initial_guess for the {kind}")
+    if table.shape == (stages, size) or (size == 1 and table.shape == (stages,)):
+        return table.reshape(stages, size)
+    if table.size == size:
+        return table.reshape(1, size)
+    raise SpecError(f"initial_guess has {kind} of shape {table.shape}. Give shape ({size},) or ({stages}, {size}).")
