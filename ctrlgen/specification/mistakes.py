@@ -29,8 +29,8 @@ _MEANINGS = {
     r"'SX' and 'MX'|'MX' and 'SX'": "SX and MX symbols cannot be mixed. Make every symbol with ca.SX.sym.",
     r"to_int not defined": "A symbol cannot become a Python int. Use ca.floor, or ca.if_else to choose between values.",
     r"Implicit conversion of symbolic": "A symbol cannot go into a NumPy array of numbers. Use ca.vertcat.",
-    r"unhashable type: 'SX'|Only scalar SX could have a hash": (
-        "A vector symbol cannot be the key of a dict. Use the parameter's name."
+    r"unhashable type: 'SX'|SharedObject___hash__": (
+        "A vector symbol cannot be the key of a dict. Use the parameter's name, or a list of (symbol, value) pairs."
     ),
 }
 # Where in its own source CasADi noticed the problem.

@@ -1,7 +1,7 @@
 """Values over time: constants, tables, formulas of `time` and named distributions."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import casadi as ca
 import numpy as np
@@ -54,7 +54,7 @@ class Normal:
         return self.mean.ravel() + self.std.ravel() * random.standard_normal((rows, size))
 
 
-Schedule = np.ndarray | ca.SX | Uniform | Normal
+Schedule: TypeAlias = np.ndarray | ca.SX | Uniform | Normal
 
 
 def read_schedule(value: Any, field: str) -> Schedule:

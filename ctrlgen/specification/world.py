@@ -16,7 +16,7 @@ from ctrlgen.specification.scenario import Scenario
 from ctrlgen.specification.schedules import Schedule, fit_schedule, time
 from ctrlgen.symbolic import entries, stack
 
-MAX_RECORDED = 200_000_000  # steps times the values of each
+MAX_RECORDED = 100_000_000  # steps times the values of each
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,0 +1,5 @@
+"""`python -m ctrlgen`."""
+
+from ctrlgen.cli import main
+
+main(prog_name="ctrlgen")

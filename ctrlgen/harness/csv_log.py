@@ -1,0 +1,49 @@
+"""A simulation as CSV, with one row a step and a last row for the final state."""
+
+import csv
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from ctrlgen.harness.result import Simulation
+from ctrlgen.program.interface import StatusCode
+
+_LEADING = ("step", "time", "status", "iterations", "active_constraints")
+_BLOCK = 4096  # rows converted at once
+MARK = re.compile(rb"\A" + ",".join(_LEADING).encode() + rb',"?state\.')  # of a file that ctrlgen wrote
+
+
+def write_csv(run: Simulation, path: Path) -> None:
+    parameters = run.parameter_columns()
+    names = [
+        *(f"state.{name}" for name in run.state_names),
+        *(f"measurement.{name}" for name in run.state_names),
+        *(f"input.{name}" for name in run.input_names),
+        *(f"parameter.{name}" for name, _ in parameters),
+    ]
+    numbers = [run.states, run.measurements, run.inputs, *(values[:, None] for _, values in parameters)]
+    statuses = np.array([code.name for code in StatusCode], object)[run.statuses]
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow([*_LEADING, *_headings(names)])
+        for start in range(0, run.steps, _BLOCK):
+            rows = slice(start, min(start + _BLOCK, run.steps))
+            leading = [column[rows].tolist() for column in (run.times, statuses, run.iterations, run.active)]
+            values = np.hstack([block[rows] for block in numbers]).T.tolist()
+            writer.writerows(zip(range(rows.start, rows.stop), *leading, *values, strict=True))
+        blanks = [""] * (len(run.state_names) + len(run.input_names))
+        final = [float(values[-1]) for _, values in parameters]
+        writer.writerow([run.steps, float(run.times[-1]), "", "", "", *run.states[-1].tolist(), *blanks, *final])
+
+
+def _headings(names: list[str]) -> list[str]:
+    """Distinct, and with no separator of any locale: behind its prefix, a name then cannot start a formula."""
+    seen: Counter[str] = Counter()
+    headings = []
+    for name in names:
+        heading = re.sub(r"[,;#\x00-\x1f]", "_", name)
+        seen[heading] += 1
+        headings.append(heading if seen[heading] == 1 else f"{heading}#{seen[heading]}")
+    return headings

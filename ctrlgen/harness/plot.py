@@ -1,0 +1,148 @@
+"""A simulation as small multiples over time: states, inputs and the parameters that the scenario sets."""
+
+import math
+import re
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ctrlgen.harness.result import FAILING, Simulation
+from ctrlgen.harness.terminal import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_CREATOR = "ctrlgen simulate"
+# By suffix: the metadata that marks a plot as ours, and how it reads in the file.
+_METADATA = {
+    ".png": {"Software": _CREATOR},
+    ".svg": {"Creator": _CREATOR, "Date": None},
+    ".pdf": {"Creator": _CREATOR, "CreationDate": None},
+}
+MARKS = {
+    ".png": re.compile(rb"\A\x89PNG.{,200}Software\0" + _CREATOR.encode(), re.DOTALL),
+    ".svg": re.compile(rb"\A.{,2000}<dc:title>" + _CREATOR.encode(), re.DOTALL),
+    ".pdf": re.compile(rb"/Creator \(" + _CREATOR.encode() + rb"\)\s*/Producer \(Matplotlib"),
+}
+
+_COLOURS = {"state": "#1f63a8", "input": "#1a8a5a", "parameter": "#7a4fa8"}
+_STYLE = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.limits": (-3, 5),
+    "axes.grid": True,
+    "grid.color": "0.92",
+    "svg.hashsalt": _CREATOR,
+}
+_MAX_POINTS = 4000  # of a line; beyond, each of half as many spans shows its least and greatest value
+_MAX_PARAMETER_PANELS = 12
+_LARGEST = 1e100  # Matplotlib's axes overflow near the end of float64
+
+
+class _Panel(NamedTuple):
+    name: str
+    kind: str
+    values: np.ndarray
+    measured: np.ndarray | None = None
+
+
+def write_plot(run: Simulation, path: Path, title: str) -> None:
+    """The suffix of `path`, one of `MARKS`, chooses the format."""
+    import matplotlib.style
+
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        _figure(run, title).savefig(path, dpi=120, metadata=_METADATA[path.suffix.lower()])
+
+
+def _figure(run: Simulation, title: str) -> "Figure":
+    from matplotlib.figure import Figure
+
+    panels = _panels(run)
+    count = len(panels)
+    columns = 1 if count <= 3 else 2 if count <= 8 else 3 if count <= 12 else 4 if count <= 24 else 6
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(max(8.0, 1.5 + 2.9 * columns), 0.9 + 1.7 * rows), layout="constrained")
+    legend: dict[str, Any] = {}
+    for index, panel in enumerate(panels):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        _draw_signal(axes, run, panel)
+        _draw_bounds(axes, run, [values for signal, values in run.bounds if signal == index])
+        _draw_statuses(axes, run)
+        if index + columns >= count:
+            axes.set_xlabel("time (s)" if run.dt else "step")
+        else:
+            axes.tick_params(labelbottom=False)
+        handles, labels = axes.get_legend_handles_labels()
+        legend.update(zip(labels, handles, strict=True))
+    outcome = "passed" if run.ok else "diverged" if run.divergence else "failed"
+    figure.suptitle(f"{_short(title, 60)}: {outcome} ({run.precision})", fontsize=12, fontweight="bold")
+    figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=6, frameon=False)
+    return figure
+
+
+def _panels(run: Simulation) -> list[_Panel]:
+    states = [
+        _Panel(name, "state", true, None if np.array_equal(true[:-1], measured) else measured)
+        for name, true, measured in zip(run.state_names, run.states.T, run.measurements.T, strict=True)
+    ]
+    inputs = [_Panel(name, "input", np.r_[u, u[-1]]) for name, u in zip(run.input_names, run.inputs.T, strict=True)]
+    parameters = [_Panel(name, "parameter", values) for name, values in run.parameter_columns()]
+    return states + inputs + parameters[:_MAX_PARAMETER_PANELS]
+
+
+def _draw_signal(axes: "Axes", run: Simulation, panel: _Panel) -> None:
+    if panel.measured is not None:
+        axes.plot(*_thinned(run.times[:-1], panel.measured), color="0.7", linewidth=0.7, label="measurement")
+    style = "default" if panel.kind == "state" else "steps-post"
+    axes.plot(*_thinned(run.times, panel.values), color=_COLOURS[panel.kind], drawstyle=style, label=panel.kind)
+    axes.set_title(_short(panel.name, 28), loc="center", color=_COLOURS[panel.kind])
+    axes.set_xlim(run.times[0], run.times[-1])
+    axes.locator_params(nbins=5)
+
+
+def _draw_bounds(axes: "Axes", run: Simulation, bounds: list[np.ndarray]) -> None:
+    """A bound far from the signal is left out, because it would flatten the curve."""
+    low, high = axes.get_ylim()
+    reach = 2 * (high - low)
+    for values in bounds:
+        if np.any((low - reach <= values) & (values <= high + reach)):
+            line = _thinned(run.times, values)
+            axes.plot(*line, "--", color="0.25", linewidth=0.9, drawstyle="steps-post", label="bound")
+
+
+def _draw_statuses(axes: "Axes", run: Simulation) -> None:
+    """A band over each stretch of steps with a status other than OK, wide enough to see in a long run."""
+    span = math.ceil(run.steps / 400)
+    starts = np.arange(0, run.steps, span)
+    for code in run.first_messages:
+        marked = np.logical_or.reduceat(run.statuses == code, starts)
+        edges = np.flatnonzero(np.diff(marked, prepend=False, append=False))
+        times = run.times[np.minimum(edges * span, run.steps)].reshape(-1, 2)
+        colour = "#d62728" if code in FAILING else "#e8b400" if code.name == "WORK_LIMIT" else "#f07818"
+        bands = [(start, end - start) for start, end in times]
+        across = axes.get_xaxis_transform()
+        limits = axes.get_ylim()
+        axes.broken_barh(bands, (0, 1), transform=across, color=colour, alpha=0.25, linewidth=0, label=code.name)
+        axes.set_ylim(limits)
+
+
+def _thinned(times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    values = np.where(np.abs(values) <= _LARGEST, values, np.nan)
+    if len(values) <= _MAX_POINTS:
+        return times, values
+    starts = np.linspace(0, len(values), _MAX_POINTS // 2, endpoint=False, dtype=int)
+    extremes = np.column_stack([np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)])
+    return np.repeat(times[starts], 2), extremes.ravel()
+
+
+def _short(text: str, length: int) -> str:
+    text = printable(text)
+    return text if len(text) <= length else f"{text[: length - 9]}...{text[-6:]}"

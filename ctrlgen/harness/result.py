@@ -1,0 +1,70 @@
+"""What a simulation returns."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ctrlgen.harness.assessment import Verdict, Violation
+from ctrlgen.program.interface import StatusCode
+
+# Steps with these statuses had no fresh result, or acted on parameters other than those given.
+FAILING = (StatusCode.BAD_INPUT, StatusCode.NUMERICAL_FAILURE, StatusCode.FALLBACK)
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """A closed-loop run of T steps. T is less than asked for only if the plant diverged."""
+
+    times: np.ndarray = field(repr=False)  # (T + 1,): seconds, or steps if `dt` is None
+    states: np.ndarray = field(repr=False)  # (T + 1, nx), the true ones
+    measurements: np.ndarray = field(repr=False)  # (T, nx)
+    inputs: np.ndarray = field(repr=False)  # (T, nu)
+    parameters: dict[str, np.ndarray] = field(repr=False)  # (T + 1, ...) for each that the scenario sets
+    statuses: np.ndarray = field(repr=False)  # (T,), values of StatusCode
+    iterations: np.ndarray = field(repr=False)  # (T,)
+    active: np.ndarray = field(repr=False)  # (T,): constraints at their limit, over the whole plan
+    step_seconds: np.ndarray = field(repr=False)  # (T,): of `built.step`, Python's share included
+    bounds: tuple[tuple[int, np.ndarray], ...] = field(repr=False)  # index among states then inputs, and (T + 1,)
+    cost: float | None  # None if the controller has no stage cost
+    requirements: tuple[Verdict, ...]
+    violation: Violation | None  # the worst of the controller's hard constraints, or None if all were met
+    soft_violation: Violation | None
+    divergence: str | None
+    first_messages: dict[StatusCode, tuple[int, str]]  # of each status but OK, with its step
+    state_names: tuple[str, ...]
+    input_names: tuple[str, ...]
+    dt: float | None
+    seed: int
+    precision: str
+    lanes: int | None
+
+    @property
+    def steps(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def status_counts(self) -> dict[StatusCode, int]:
+        return {StatusCode(code): int(count) for code, count in enumerate(np.bincount(self.statuses)) if count}
+
+    @property
+    def failures(self) -> list[str]:
+        """Every reason why the run is not `ok`."""
+        reasons = [self.divergence] if self.divergence else []
+        for code, count in self.status_counts.items():
+            if code in FAILING:
+                step, message = self.first_messages[code]
+                reasons.append(f"{code.name} at {count:,} of {self.steps:,} steps, first at step {step:,}: {message}")
+        return reasons + [f"Not met: {verdict.label}" for verdict in self.requirements if not verdict.passed]
+
+    @property
+    def ok(self) -> bool:
+        """Every requirement passed, the plant stayed finite, and no step had a status in `FAILING`."""
+        return not self.failures
+
+    def parameter_columns(self) -> list[tuple[str, np.ndarray]]:
+        """Each entry of `parameters`, with its name."""
+        return [
+            (name + "".join(f"_{i}" for i in index), values[:, *index])
+            for name, values in self.parameters.items()
+            for index in np.ndindex(values.shape[1:])
+        ]

@@ -1,0 +1,129 @@
+"""Running a scenario against a controller's compiled C."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from ctrlgen.errors import SpecError
+from ctrlgen.harness import assessment
+from ctrlgen.harness.loop import Progress, Trace, run_loop
+from ctrlgen.harness.result import Simulation
+from ctrlgen.harness.tables import parameter_tables
+from ctrlgen.methods.controller import Controller
+from ctrlgen.pipeline import build
+from ctrlgen.program.interface import INFO_FIELDS
+from ctrlgen.runtime.binding import Built
+from ctrlgen.specification.parameter import DeclaredParameter
+from ctrlgen.specification.scenario import Scenario
+from ctrlgen.specification.world import World, world_of
+
+
+def simulate(
+    controller: Controller | Built,
+    scenario: Scenario,
+    precision: str | None = None,
+    *,
+    progress: Progress = lambda activity: None,
+) -> Simulation:
+    """Run `scenario` in closed loop with the generated C. `progress` hears now and then what is being done.
+
+    A built controller starts afresh, but with its present parameters, which it has again afterwards.
+    """
+    if isinstance(controller, Built):
+        built, specified = controller, _controller_of(controller)
+        if precision not in (None, built.precision):
+            raise SpecError(f"This controller is built in {built.precision}, not {precision}. Pass it unbuilt.")
+        world = check_scenario(specified, scenario, _values_in(built))
+    elif isinstance(controller, Controller):
+        specified, world = controller, check_scenario(controller, scenario)
+        progress("Generating and compiling")
+        built = build(controller, precision)
+    else:
+        raise SpecError(f"Expected a controller, or the result of cg.build, not {type(controller).__name__}.")
+
+    with _restarted(built) as values:
+        unscheduled = [parameter for parameter in world.parameters if parameter.name not in world.schedules]
+        held = {parameter.name: _held_value(parameter, values, built.precision) for parameter in unscheduled}
+        trace = run_loop(built, world, scenario, held, progress)
+    progress("Checking the run")
+    return _assess(trace, specified, built, scenario.seed)
+
+
+def check_scenario(controller: Controller, scenario: Scenario, values: dict[str, np.ndarray] | None = None) -> World:
+    """Refuse a scenario that does not fit `controller`, or that starts where a formula or derivative is not finite."""
+    world = world_of(scenario, controller.model, controller.parameters)
+    first = {name: table[0] for name, table in parameter_tables(world, scenario, 1).items()}
+    for name, value in first.items():
+        if not np.isfinite(value).all():
+            raise SpecError(f"parameters['{name}'] is {value.tolist()} at time 0. Make its formula finite there.")
+    if message := controller.diagnose(scenario.initial_state, (values or {}) | first):
+        raise SpecError(f"The controller fails at the scenario's initial state: {message}")
+    return world
+
+
+def _controller_of(built: Any) -> Controller:
+    return built._diagnose.__self__
+
+
+def _values_in(built: Built) -> dict[str, np.ndarray]:
+    return {name: np.array(built.params[name]) for name in built.params}
+
+
+def _held_value(parameter: DeclaredParameter, values: dict[str, np.ndarray], precision: str) -> np.ndarray:
+    """At stage 0. The plant runs in float64, so a default that a float32 controller has rounded is restored."""
+    default = parameter.first_default
+    value = np.ravel(values.get(parameter.name, default))[: default.size]
+    return np.where(value == default.astype(precision), default, value)
+
+
+@contextlib.contextmanager
+def _restarted(built: Built) -> Iterator[dict[str, np.ndarray]]:
+    values = _values_in(built)
+
+    def restore() -> None:
+        for name, value in values.items():
+            built.params[name] = value
+
+    built.reset()
+    restore()
+    try:
+        yield values
+    finally:
+        restore()
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _assess(trace: Trace, controller: Controller, built: Built, seed: int) -> Simulation:
+    model, world = controller.model, trace.world
+    info = dict(zip(INFO_FIELDS, trace.info.T, strict=True))
+    rows = assessment.constraint_rows(model, controller.limits)
+    stage_cost = getattr(controller, "stage_cost", None)
+    ends = np.cumsum([parameter.symbol.numel() for parameter in world.scheduled], dtype=int)
+    columns = np.split(trace.scheduled, ends, axis=1)
+    return Simulation(
+        times=trace.times,
+        states=trace.states,
+        measurements=trace.measurements,
+        inputs=trace.inputs,
+        parameters={p.name: c.reshape(-1, *p.shape) for p, c in zip(world.scheduled, columns, strict=False)},
+        statuses=info["status"],
+        iterations=info["iterations"],
+        active=info["active"],
+        step_seconds=trace.seconds,
+        bounds=assessment.simple_bounds(rows, trace),
+        cost=None if stage_cost is None else float(trace.along(ca.SX(stage_cost))[: len(trace.inputs)].sum()),
+        requirements=tuple(assessment.judge(requirement, trace) for requirement in world.requirements),
+        violation=assessment.worst_violation([row for row in rows if row.weight is None], trace),
+        soft_violation=assessment.worst_violation([row for row in rows if row.weight is not None], trace),
+        divergence=assessment.divergence(trace),
+        first_messages=trace.first_messages,
+        state_names=model.state_names,
+        input_names=model.input_names,
+        dt=model.dt,
+        seed=seed,
+        precision=built.precision,
+        lanes=getattr(built, "lanes", None),
+    )

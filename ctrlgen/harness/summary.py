@@ -1,0 +1,67 @@
+"""A simulation's summary for the terminal."""
+
+import math
+
+import numpy as np
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from ctrlgen.harness.assessment import Verdict, Violation
+from ctrlgen.harness.result import FAILING, Simulation
+from ctrlgen.harness.terminal import printable
+
+
+def summary(run: Simulation, name: str) -> Group:
+    period = f" of {run.dt:g} s" if run.dt else ""
+    heading = Text.assemble((printable(name), "bold"), f": {run.steps:,} steps{period} in {run.precision}")
+    table = Table.grid(padding=(0, 2), pad_edge=True)
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, text, style in _rows(run):
+        table.add_row(Text(label, style), Text(printable(text)))
+    return Group(heading, table, Text("PASSED", "bold green") if run.ok else Text("FAILED", "bold red"))
+
+
+def _rows(run: Simulation) -> list[tuple[str, str, str]]:
+    """Each line's label, text and style."""
+    rows = [] if run.cost is None else [("Closed-loop cost", f"{run.cost:.6g}", "")]
+    rows.append(("Statuses", ", ".join(f"{count:,} {code.name}" for code, count in run.status_counts.items()), ""))
+    for code, (step, message) in run.first_messages.items():
+        rows.append(
+            (code.name, f"first {_when(run, run.times[step])}: {message}", "red" if code in FAILING else "yellow")
+        )
+    if run.iterations.any():
+        rows.append(("Iterations", f"median {np.median(run.iterations):g}, worst {run.iterations.max()}", ""))
+    if run.bounds or run.active.any() or run.iterations.any():
+        rows.append(("Constraints", f"active at {100 * np.mean(run.active > 0):.3g}% of steps", ""))
+        rows.append(("Worst violation", _violation(run, run.violation), ""))
+    if run.soft_violation:
+        rows.append(("Worst soft one", _violation(run, run.soft_violation), ""))
+    median, worst = np.median(run.step_seconds), run.step_seconds.max()
+    rows.append(("Step time", f"median {_duration(median)}, worst {_duration(worst)}, as seen from Python", ""))
+    if run.lanes:
+        rows.append(("SIMD lanes", str(run.lanes), ""))
+    if run.divergence:
+        rows.append(("Diverged", run.divergence, "red"))
+    for verdict in run.requirements:
+        label, style = ("Pass", "green") if verdict.passed else ("FAIL", "red")
+        rows.append((label, _verdict(run, verdict), style))
+    return rows if run.requirements else [*rows, ("Requirements", "none in the scenario", "")]
+
+
+def _verdict(run: Simulation, verdict: Verdict) -> str:
+    seen = [] if math.isnan(verdict.time) else [f"margin {verdict.margin:.3g} {_when(run, verdict.time)}"]
+    return f"{verdict.label}: {'; '.join(seen + ([verdict.note] if verdict.note else []))}"
+
+
+def _violation(run: Simulation, violation: Violation | None) -> str:
+    return f"{violation.amount:.3g} of {violation.label} {_when(run, violation.time)}" if violation else "none"
+
+
+def _when(run: Simulation, time: float) -> str:
+    return f"at {time:.10g} s" if run.dt else f"at step {time:.0f}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
