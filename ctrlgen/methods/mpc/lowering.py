@@ -71,8 +71,6 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
         "has_vectors": machine.lanes > 1,
         "groups": dynamics.groups,
         "previews": previews,
-        "has_general_rows": bool(problem.general_slots),
-        "has_rows": bool(problem.slots),
         "guesses": _guessed_parts(problem),
     }
     return Program(
@@ -113,17 +111,16 @@ def _tables(problem: Problem, space: Workspace, scaling: Scaling, machine: Machi
         numbers = np.asarray(values, dtype=float)
         return Buffer(name, Role.CONSTANT, (numbers.size,), doc, type, numbers)
 
-    rows = [slot.row for slot in problem.general_slots]
+    rows = [slot.row for slot in problem.slots]
     priority = [0 if row.weight is not None else 1 if row.uses_state else _INPUT_PRIORITY[machine.precision] for row in rows]
-    bounds = [ca.evalf(ca.gradient(slot.row.expression, problem.model.input)).full().ravel() for slot in problem.bound_slots]
     tables = [
         table("weight", "A change of 1 / weight in an entry of z costs about 1.", scaling.weight),
         table("first_stage", "Where each row starts to hold.", [slot.first for slot in problem.slots], "int16_t"),
         table("last_stage", "Where each row last holds.", [slot.last for slot in problem.slots], "int16_t"),
-        table("is_equality", "Of each general row.", [row.equality for row in rows], "int8_t"),
+        table("is_equality", "Of each row.", [row.equality for row in rows], "int8_t"),
         table("priority", "0 for a soft row. Of two hard rows, the higher gives way later.", priority),
-        table("bound_input", "The input of each bound row.", [np.flatnonzero(b)[0] for b in bounds], "int16_t"),
-        table("bound_side", "-1 for a lower bound, 1 for an upper one.", [b.sum() for b in bounds], "int8_t"),
+        table("row_input", "The input that a bound is on.", [slot.input for slot in problem.slots], "int16_t"),
+        table("row_side", "-1 for a lower bound, 1 for an upper one.", [slot.side for slot in problem.slots]),
         table("checkpoint_stage", "Where the sweep saves its cost-to-go.", space.checkpoint_stages, "int16_t"),
     ]
     if guess := problem.guess:

@@ -27,6 +27,8 @@ class Slot:
     row: Row
     first: int
     last: int
+    input: int = 0  # of a bound
+    side: int = 0  # -1 for a lower bound, 1 for an upper one
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +51,13 @@ class Problem:
 
     @cached_property
     def bound_slots(self) -> list[Slot]:
-        """Input bounds as rows, which is how the interior-point method sees them."""
-        slots = []
-        for u, low, high in zip(*map(entries, (self.model.input, self.limits.input_lower, self.limits.input_upper)), strict=True):
-            sides = ([] if low.is_minus_inf() else [low - u]) + ([] if high.is_inf() else [u - high])
-            slots += [Slot(Row(side, "", uses_state=False, uses_input=True), 0, self.horizon - 1) for side in sides]
-        return slots
+        """Input bounds as rows."""
+        return [
+            Slot(Row(side * (u - bounds[index]), "", uses_state=False, uses_input=True), 0, self.horizon - 1, index, side)
+            for index, u in enumerate(entries(self.model.input))
+            for side, bounds in ((-1, self.limits.input_lower), (1, self.limits.input_upper))
+            if not (side * bounds[index]).is_inf()
+        ]
 
     @property
     def slots(self) -> list[Slot]:

@@ -38,14 +38,15 @@ class Workspace:
         checkpoints = self.size("CHECKPOINTS", len(self.checkpoint_stages))
 
         self.plan = self.memory("plan", (self.nz, self.stride), "states, then inputs, by stage")
-        self.multiplier = self.memory("multiplier", (general, self.stride), "of each constraint")
+        self.multiplier = self.memory("multiplier", (self.rows, self.stride), "of each row")
         self.memory("damping", (), "added to the Hessian, in the problem's own units")
         self.memory("phase", (), "whether there is a plan, and whether its first input is spent", "int32_t")
-        self.memory("clamp", (self.n, shell.nu), "-1 or 1 if an input rests on its lower or upper bound", "int8_t")
 
         self.step = self.by_stage("step", self.nz, "dz, the solution of the quadratic programme")
         self.gradient = self.by_stage("gradient", self.nz, "of the cost")
         self.costate = self.by_stage("costate", shell.nx, "multipliers of the dynamics")
+        self.by_stage("clamp", shell.nu, "-1 or 1 if an input is held on its lower or upper bound, else 0")
+        self.by_stage("descent", shell.nu, "minus the cost's slope in an input, which presses it on its bound")
         self.stage_cost = self.scratch("stage_cost", (self.stride,), "or, along a step, its slope")
         self.stage_gap = self.scratch("stage_gap", (self.stride,), "weighted |f(z) - next x| or, along a step, curvature")
 
