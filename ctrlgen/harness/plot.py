@@ -29,11 +29,12 @@ MARKS = {
 }
 
 _COLOURS = {"state": "#1f63a8", "input": "#1a8a5a", "parameter": "#7a4fa8"}
+_BAND_COLOURS = ("white", "#e8c400", "#f07818", "#e377c2", "#8c564b", "#d62728", "#7f7f7f")  # by status
 _STYLE = {
     "text.parse_math": False,
     "font.size": 9,
     "axes.titlesize": 10,
-    "axes.titlelocation": "left",
+    "axes.axisbelow": True,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.limits": (-3, 5),
@@ -43,7 +44,7 @@ _STYLE = {
 }
 _MAX_POINTS = 4000  # of a line; beyond, each of half as many spans shows its least and greatest value
 _MAX_PARAMETER_PANELS = 12
-_LARGEST = 1e100  # Matplotlib's axes overflow near the end of float64
+_LARGEST = 1e30  # a diverging signal is cut off here, well before Matplotlib's axes overflow
 
 
 class _Panel(NamedTuple):
@@ -84,7 +85,8 @@ def _figure(run: Simulation, title: str) -> "Figure":
         legend.update(zip(labels, handles, strict=True))
     outcome = "passed" if run.ok else "diverged" if run.divergence else "failed"
     figure.suptitle(f"{_short(title, 60)}: {outcome} ({run.precision})", fontsize=12, fontweight="bold")
-    figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=6, frameon=False)
+    labels = sorted(legend, key=lambda label: (label.isupper(), label not in _COLOURS))
+    figure.legend([legend[label] for label in labels], labels, loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 
@@ -100,12 +102,17 @@ def _panels(run: Simulation) -> list[_Panel]:
 
 def _draw_signal(axes: "Axes", run: Simulation, panel: _Panel) -> None:
     if panel.measured is not None:
-        axes.plot(*_thinned(run.times[:-1], panel.measured), color="0.7", linewidth=0.7, label="measurement")
+        usable = np.where(np.isin(run.statuses, FAILING), np.nan, panel.measured)
+        axes.plot(*_thinned(run.times[:-1], usable), color="0.7", linewidth=0.7, label="measurement")
     style = "default" if panel.kind == "state" else "steps-post"
     axes.plot(*_thinned(run.times, panel.values), color=_COLOURS[panel.kind], drawstyle=style, label=panel.kind)
-    axes.set_title(_short(panel.name, 28), loc="center", color=_COLOURS[panel.kind])
-    axes.set_xlim(run.times[0], run.times[-1])
+    axes.set_title(_short(panel.name, 28), color=_COLOURS[panel.kind])
+    axes.set_xlim(-0.01 * run.times[-1], 1.01 * run.times[-1])
     axes.locator_params(nbins=5)
+    if run.divergence and np.nanmax(np.abs(panel.values)) > 1e6 * max(1.0, abs(panel.values[0])):
+        axes.set_yscale("symlog", linscale=3)
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.locator_params("y", numticks=6)
 
 
 def _draw_bounds(axes: "Axes", run: Simulation, bounds: list[np.ndarray]) -> None:
@@ -126,11 +133,11 @@ def _draw_statuses(axes: "Axes", run: Simulation) -> None:
         marked = np.logical_or.reduceat(run.statuses == code, starts)
         edges = np.flatnonzero(np.diff(marked, prepend=False, append=False))
         times = run.times[np.minimum(edges * span, run.steps)].reshape(-1, 2)
-        colour = "#d62728" if code in FAILING else "#e8b400" if code.name == "WORK_LIMIT" else "#f07818"
+        colour = _BAND_COLOURS[min(code, len(_BAND_COLOURS) - 1)]
         bands = [(start, end - start) for start, end in times]
         across = axes.get_xaxis_transform()
         limits = axes.get_ylim()
-        axes.broken_barh(bands, (0, 1), transform=across, color=colour, alpha=0.25, linewidth=0, label=code.name)
+        axes.broken_barh(bands, (0, 1), transform=across, color=colour, alpha=0.3, linewidth=0, label=code.name)
         axes.set_ylim(limits)
 
 
