@@ -16,16 +16,16 @@ class Settings:
 
 # For each problem, the settings of the cold solve and of the real-time iteration.
 TUNED = {
-    "cartpole": (Settings(FULL, "SPEED", 2, "anderson"), Settings(FULL, "SPEED_ABS")),
+    "cartpole": (Settings(FULL, "SPEED_ABS", 2, "exact"), Settings(FULL, "SPEED_ABS")),
     "unicycle": (Settings(12, "SPEED", 2, "exact_mirror"), Settings(12, "SPEED_ABS")),
-    "quadrotor": (Settings(5, "SPEED", 2, "exact"), Settings(5, "SPEED_ABS")),
+    "quadrotor": (Settings(FULL, "SPEED", 2, "exact"), Settings(5, "SPEED_ABS")),
     "quadrotor_obstacles": (Settings(12, "SPEED", 2, "anderson"), Settings(12, "SPEED_ABS")),
-    "chain3": (Settings(5, "SPEED", 2), Settings(5, "SPEED_ABS")),
-    "chain7": (Settings(4, "SPEED", 2), Settings(4, "SPEED_ABS")),
+    "chain3": (Settings(5, "SPEED", 3), Settings(5, "SPEED_ABS")),
+    "chain7": (Settings(FULL, "SPEED", 2, "anderson"), Settings(4, "SPEED_ABS")),
 }
 
 
 def settings_for(name: str, horizon: int) -> tuple[Settings, Settings]:
     """The tuned settings, or for another problem a first guess: blocks of four stages."""
     blocks = max(1, horizon // 4)
-    return TUNED.get(name, (Settings(blocks, "SPEED", 2), Settings(blocks, "SPEED_ABS")))
+    return TUNED.get(name, (Settings(blocks, "BALANCE"), Settings(blocks, "SPEED_ABS")))
