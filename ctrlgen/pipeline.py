@@ -59,7 +59,7 @@ def build(controller: Controller, precision: str | None = None, target: str = "h
 
     library, notes = cached_library(f"{controller.digest()} {machine}", sources, host_compiler())
     _warn(notes)
-    return Built(library, name, controller.interface(), machine.precision, controller.diagnose)
+    return Built(controller, library, name, machine.precision)
 
 
 def _machine(controller: Any, precision: str | None, target: str) -> Machine:

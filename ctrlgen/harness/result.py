@@ -36,7 +36,7 @@ class Simulation:
     dt: float | None
     seed: int
     precision: str
-    lanes: int | None
+    lanes: int
 
     @property
     def steps(self) -> int:

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -33,7 +32,7 @@ def simulate(
     A built controller starts afresh, but with its present parameters, which it has again afterwards.
     """
     if isinstance(controller, Built):
-        built, specified = controller, _controller_of(controller)
+        built, specified = controller, controller.controller
         if precision not in (None, built.precision):
             raise SpecError(f"This controller is built in {built.precision}, not {precision}. Pass it unbuilt.")
         world = check_scenario(specified, scenario, _values_in(built))
@@ -62,10 +61,6 @@ def check_scenario(controller: Controller, scenario: Scenario, values: dict[str,
     if message := controller.diagnose(scenario.initial_state, (values or {}) | first):
         raise SpecError(f"The controller fails at the scenario's initial state: {message}")
     return world
-
-
-def _controller_of(built: Any) -> Controller:
-    return built._diagnose.__self__
 
 
 def _values_in(built: Built) -> dict[str, np.ndarray]:
@@ -125,5 +120,5 @@ def _assess(trace: Trace, controller: Controller, built: Built, seed: int) -> Si
         dt=model.dt,
         seed=seed,
         precision=built.precision,
-        lanes=getattr(built, "lanes", None),
+        lanes=built.lanes,
     )

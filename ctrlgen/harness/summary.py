@@ -40,8 +40,7 @@ def _rows(run: Simulation) -> list[tuple[str, str, str]]:
         rows.append(("Worst soft one", _violation(run, run.soft_violation), ""))
     median, worst = np.median(run.step_seconds), run.step_seconds.max()
     rows.append(("Step time", f"median {_duration(median)}, worst {_duration(worst)}, as seen from Python", ""))
-    if run.lanes:
-        rows.append(("SIMD lanes", str(run.lanes), ""))
+    rows.append(("SIMD lanes", str(run.lanes), ""))
     if run.divergence:
         rows.append(("Diverged", run.divergence, "red"))
     for verdict in run.requirements:

@@ -83,7 +83,7 @@ class Feedback(Controller):
 
     def program(self, machine: Machine) -> Program:
         lower, upper = default_value(self.limits.input_lower), default_value(self.limits.input_upper)
-        shell = Shell(self, first_input=np.clip(0, lower, upper))
+        shell = Shell(self, first_input=np.clip(0, lower, upper), machine=machine)
         size = Macro("LAW_MEMORY", self._initial.size, "values that the law remembers")
         remembered = Buffer("law_memory", Role.MEMORY, (size,), "of the control law")
         first = Buffer("first_law_memory", Role.CONSTANT, (size,), "The law's memory after init.", values=self._initial)

@@ -4,7 +4,7 @@ import casadi as ca
 import numpy as np
 
 from ctrlgen.methods.controller import Controller
-from ctrlgen.program.program import STAGE, Buffer, Kernel, Macro, Place, Role
+from ctrlgen.program.program import STAGE, Buffer, Kernel, Machine, Macro, Place, Role
 from ctrlgen.specification.checks import PLAUSIBLE
 from ctrlgen.symbolic import entries, stack
 
@@ -15,7 +15,8 @@ Writes = list[tuple[Place, ca.SX]]
 class Shell:
     """`first_input` is held if the very first steps are missed."""
 
-    def __init__(self, controller: Controller, first_input: np.ndarray) -> None:
+    def __init__(self, controller: Controller, first_input: np.ndarray, machine: Machine) -> None:
+        self.limits = controller.limits.rounded_inwards(machine.precision)
         self.controller, self.interface = controller, controller.interface()
         self.nx = Macro("NX", controller.model.nx, "states")
         self.nu = Macro("NU", controller.model.nu, "inputs")
@@ -67,7 +68,7 @@ class Shell:
         return reads
 
     def kernels(self) -> tuple[Kernel, ...]:
-        limits, nu = self.controller.limits, self.controller.model.nu
+        limits, nu = self.limits, self.controller.model.nu
         lower, upper, out = (Buffer(name, Role.ARGUMENT, (nu,)) for name in ("lower", "upper", "input"))
         held = ca.SX.sym("last_input", nu)
         fallback = held if self.controller.fallback is None else self.controller.fallback

@@ -13,7 +13,7 @@ import enum
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import casadi as ca
 import numpy as np
@@ -79,7 +79,8 @@ class Buffer:
         return Place(self, index, lanes=True)
 
 
-class Place(NamedTuple):
+@dataclass(frozen=True)
+class Place:
     buffer: Buffer
     index: tuple[int | str, ...] = ()
     lanes: bool = False

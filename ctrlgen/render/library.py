@@ -53,7 +53,7 @@ def render_library(program: Program, origin: Origin) -> dict[str, str]:
         **program.choices,
     }
     routines = [_render(name, context) for name in (*program.routines, "core/entry_points.c.jinja")]
-    words = set(re.findall(r"\w+", "\n".join([*context["kernels"], *routines])))
+    words = set(re.findall(r"\w+", "\n".join([kernel.code for kernel in kernels] + routines)))
     constants = [_constant(buffer, precision) for buffer in buffers[Role.CONSTANT] if buffer.name in words]
     preamble = [_render(name, context) for name in program.preamble]
     body = _render("core/body.c.jinja", context | {"constants": constants, "preamble": preamble, "routines": routines})

@@ -31,7 +31,7 @@ def schedule(kernel: Kernel) -> Schedule:
     varies: list[bool] = []
     depths: list[int] = []
     last_read: list[float] = []
-    order = []
+    order: list[int] = []
     for index, node in enumerate(nodes):
         place = kernel.reads[int(node.value)][1] if node.op == ca.OP_INPUT else None
         varies.append(place.lanes if place else any(varies[operand] for operand in node.operands))

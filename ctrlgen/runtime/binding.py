@@ -1,17 +1,16 @@
 """A compiled controller as a Python object. Every number comes from the generated C."""
 
 import ctypes
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ctrlgen.errors import SpecError
-from ctrlgen.program.interface import INFO_FIELDS, STATUS_MEANINGS, Interface, StatusCode
+from ctrlgen.methods.controller import Controller
+from ctrlgen.program.interface import INFO_FIELDS, STATUS_MEANINGS, StatusCode
 from ctrlgen.runtime.parameters import Parameters, as_numbers
 
-Diagnosis = Callable[[np.ndarray, dict[str, np.ndarray]], str | None]
 _ALIGNMENT = 64  # bytes
 
 
@@ -64,11 +63,10 @@ class Plan:
 class Built:
     """One instance of a generated controller. `library`, `name` and `address` let other C code drive it."""
 
-    def __init__(
-        self, library: ctypes.CDLL, name: str, interface: Interface, precision: str, diagnose: Diagnosis
-    ) -> None:
-        self.library, self.name, self.interface, self.precision = library, name, interface, precision
-        self._diagnose = diagnose
+    def __init__(self, controller: Controller, library: ctypes.CDLL, name: str, precision: str) -> None:
+        self.controller, self.library, self.name, self.precision = controller, library, name, precision
+        self.interface = interface = controller.interface()
+        self.lanes: int = library.ctrlgen_lanes()  # stages that one instruction works on
         library.ctrlgen_size.restype = library.ctrlgen_info_offset.restype = ctypes.c_size_t
         raw = np.zeros(library.ctrlgen_size() + _ALIGNMENT, np.uint8)
         self._instance = raw[-raw.ctypes.data % _ALIGNMENT :]
@@ -130,7 +128,9 @@ class Built:
                 f" at stage {info['stage']}." if info["stage"] >= 0 else "."
             )
         elif code is StatusCode.NUMERICAL_FAILURE:
-            cause = self._diagnose(self._measurement.astype(float), {name: self._params[name] for name in self._params})
+            cause = self.controller.diagnose(
+                self._measurement.astype(float), {name: self._params[name] for name in self._params}
+            )
         message = STATUS_MEANINGS[code] + (f". {cause}" if cause else "")
         return Status(code, message, info["iterations"], info["sweeps"], info["active"])
 

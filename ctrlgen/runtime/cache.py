@@ -16,7 +16,7 @@ import platformdirs
 from ctrlgen.errors import BuildError
 from ctrlgen.runtime.compiler import Compiler
 
-Sources = Callable[[], tuple[dict[str, str], list[str]]]  # C files by name, and warnings to repeat at each use
+Sources = Callable[[], tuple[dict[str, str], list[str]]]  # binding.c with what it includes, and warnings
 
 
 def cache_directory() -> Path:
@@ -52,7 +52,7 @@ def _compile(record: Path, sources: Sources, compiler: Compiler) -> tuple[Path, 
         folder = Path(temporary)
         for name, text in files.items():
             (folder / name).write_text(text)
-        compiler.link_shared([folder / name for name in files if name.endswith(".c")], folder / "library.so")
+        compiler.link_shared(folder / "binding.c", folder / "library.so")
         digest = _hash((folder / "library.so").read_bytes())
         library = (folder / "library.so").replace(record.with_name(f"{digest}.so"))
         (folder / "record").write_text(json.dumps({"library": digest, "notes": notes}))

@@ -20,8 +20,8 @@ class Compiler:
     command: tuple[str, ...]  # with its flags
     identity: str  # its predefined macros, which name its version and the processor's features
 
-    def link_shared(self, sources: list[Path], library: Path) -> None:
-        _run([*self.command, "-shared", "-o", str(library), *map(str, sources)])
+    def link_shared(self, source: Path, library: Path) -> None:
+        _run([*self.command, "-shared", "-o", str(library), str(source)])
 
 
 def host_compiler() -> Compiler:

@@ -8,6 +8,8 @@ import numpy as np
 from ctrlgen.errors import SpecError
 from ctrlgen.program.interface import Field
 
+_VIEWS = " views"  # no attribute can be spelled so, which leaves every name to the parameters
+
 
 class UnknownParameterError(SpecError, AttributeError):
     pass
@@ -38,7 +40,7 @@ class Parameters:
             view = np.frombuffer(instance.data, precision, field.default.size, offset).reshape(field.default.shape)
             views[field.name] = (view, field.per_stage, precision)
             offset += view.nbytes
-        vars(self)["_Parameters__views"] = views
+        vars(self)[_VIEWS] = views
 
     def __getitem__(self, name: str) -> Any:
         view = self.__find(name)[0]
@@ -59,7 +61,7 @@ class Parameters:
     __setattr__ = __setitem__
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.__views)
+        return iter(vars(self)[_VIEWS])
 
     def __dir__(self) -> list[str]:
         return list(self)
@@ -68,7 +70,7 @@ class Parameters:
         return f"Parameters({', '.join(f'{name}={self[name]}' for name in self)})"
 
     def __find(self, name: str) -> tuple[np.ndarray, bool, str]:
-        views = vars(self).get("_Parameters__views", {})
+        views = vars(self).get(_VIEWS, {})
         if name not in views:
             raise UnknownParameterError(f"No parameter is named '{name}'. There are: {', '.join(views) or 'none'}.")
         return views[name]

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import casadi as ca
@@ -65,6 +65,17 @@ class Limits:
     path: tuple[Row, ...]  # at stages 0..N-1 if they use the input, else at 1..N
     terminal: tuple[Row, ...]
     conditions: tuple[Condition, ...]
+
+    def rounded_inwards(self, precision: str) -> "Limits":
+        """With constant input bounds that `precision` can hold, and that lie within the original ones."""
+        lower, upper = (
+            [_rounded(b, way, precision) for b in entries(side)]
+            for side, way in ((self.input_lower, 1), (self.input_upper, -1))
+        )
+        for index, (low, high) in enumerate(zip(lower, upper, strict=True)):
+            if (low > high).is_one():  # no number lies between them
+                lower[index], upper[index] = self.input_lower[index], self.input_upper[index]
+        return replace(self, input_lower=stack(lower), input_upper=stack(upper))
 
     def clamp(self, index: int, value: ca.SX) -> ca.SX:
         """`value` within the bounds of input `index`."""
@@ -145,6 +156,17 @@ def as_bound(row: Row, variables: ca.SX) -> tuple[int, bool, ca.SX] | None:
         return None
     index = int(np.flatnonzero(slopes)[0])
     return index, bool(slopes[index] > 0), -_at_zero(row.expression, variables) / slopes[index]
+
+
+def _rounded(bound: ca.SX, way: int, precision: str) -> ca.SX:
+    """`bound` with its constants rounded up (`way` 1) or down (-1)."""
+    if bound.op() in (ca.OP_FMIN, ca.OP_FMAX):
+        return ca.SX.binary(bound.op(), *(_rounded(operand, way, precision) for operand in operands(bound)))
+    if not bound.is_constant() or not abs(float(bound)) < float(np.finfo(precision).max):
+        return bound
+    nearest = np.dtype(precision).type(float(bound))
+    is_outside = way * (float(nearest) - float(bound)) < 0
+    return ca.SX(float(np.nextafter(nearest, way * np.inf, dtype=precision) if is_outside else nearest))
 
 
 def _conjuncts(entry: ca.SX, where: str) -> Iterator[ca.SX]:

@@ -1,12 +1,13 @@
 """From an optimal control problem to a `Program`."""
 
-import casadi as ca
+from dataclasses import replace
+
 import numpy as np
 
 from ctrlgen.methods.controller import Controller
 from ctrlgen.methods.mpc.dynamics import Dynamics
 from ctrlgen.methods.mpc.nominal import legal_input, operating_point
-from ctrlgen.methods.mpc.plan_kernels import guess_kernel, move_kernel
+from ctrlgen.methods.mpc.plan_kernels import guess_kernel, move_kernel, simulate_kernel
 from ctrlgen.methods.mpc.problem import Problem
 from ctrlgen.methods.mpc.scaling import Scaling, find_scaling
 from ctrlgen.methods.mpc.stage_kernels import StageKernels
@@ -19,15 +20,16 @@ ROUTINES = ("solver", "riccati", "rows", "active_set", "interior_point", "line_s
 SOLVE_ITERATIONS = 500
 
 # Each with its values in float32 and float64. Sizes are in the problem's own units: see scaling.py.
-_SETTINGS = {
-    "TOLERANCE": (2e-5, 1e-9, "on the remaining step, relative to the plan's own movement"),
+_SETTINGS: dict[str, tuple[float, float, str]] = {
+    "TOLERANCE": (2e-5, 1e-8, "on the remaining step, relative to the plan's own movement"),
     "STALL_TOLERANCE": (1e-3, 1e-6, "likewise, for steps that rounding keeps from shrinking"),
     "STIFFNESS": (1e4, 1e8, "of an active row: the sweep loses about this many units of rounding"),
     "ROW_ACCURACY": (1e-3, 1e-5, "what an active row may miss by, relative to the step"),
-    "ELASTICITY": (2e3, 1e5, "a hard row gives way at this multiple of the cost's pull"),
+    "ELASTICITY": (1e3, 1e3, "a hard row gives way at this multiple of the cost's pull"),
+    "LAST_RESORT": (3e1, 3e2, "and then at so much more, to see whether that makes it hold"),
     "LEAST_DAMPING": (1e-5, 1e-8, "the first damping to try"),
 }
-_INPUT_PRIORITY = {"float32": 30.0, "float64": 1e3}  # how much later a row on the input alone gives way
+_INPUT_PRIORITY = {"float32": 100.0, "float64": 1e4}  # how much later a row on the input alone gives way
 
 
 def lower(controller: Controller, problem: Problem, machine: Machine) -> Program:
@@ -35,7 +37,8 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
     point = operating_point(problem)
     scaling = find_scaling(problem, point)
     first_input = legal_input(problem, point[:nx]) if problem.guess is None else problem.guess.inputs[0]
-    shell = Shell(controller, first_input)
+    shell = Shell(controller, first_input, machine)
+    problem = replace(problem, limits=shell.limits)
     space = Workspace(problem, shell, machine)
     parameters, previews = _lane_parameters(problem, shell, space)
     dynamics = Dynamics(problem.model, space)
@@ -44,10 +47,15 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
     guess, guess_passes = guess_kernel(problem, space, parameters)
     out = Buffer("scale", Role.ARGUMENT, (1,))
     doc = "How far the parameters have scaled the cost's curvature."
-    cost_scale = Kernel("find_cost_scale", doc, shell.parameter_reads(0), [(out[0], scaling.cost_scale)], (out,), inline=True)
+    cost_scale = Kernel(
+        "find_cost_scale", doc, shell.parameter_reads(0), [(out[0], scaling.cost_scale)], (out,), inline=True
+    )
 
     iterations = problem.iterations or problem.max_iterations
-    settings = [Macro(name, values[machine.precision == "float64"], text) for name, (*values, text) in _SETTINGS.items()]  # type: ignore[misc, arg-type]
+    is_single = machine.precision == "float32"
+    settings = [
+        Macro(name, single if is_single else double, text) for name, (single, double, text) in _SETTINGS.items()
+    ]
     settings += [
         Macro("UNIT", scaling.unit, "a weighted size that the problem surely reaches"),
         Macro("STEP_ITERATIONS", iterations),
@@ -63,6 +71,7 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
         *terminal.kernels(),
         *dynamics.kernels(),
         move_kernel(problem, space, parameters),
+        simulate_kernel(problem, shell),
         guess,
         cost_scale,
     )
@@ -87,7 +96,9 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
 
 def _lane_parameters(problem: Problem, shell: Shell, space: Workspace) -> tuple[Reads, list[tuple[int, int, int]]]:
     """Reads for lane kernels, and for each parameter with stages (its first preview row, its size, its offset)."""
-    staged = [(p, int(start)) for p, start in zip(problem.parameters, [0, *shell.field_ends], strict=False) if p.per_stage]
+    staged = [
+        (p, int(start)) for p, start in zip(problem.parameters, [0, *shell.field_ends], strict=False) if p.per_stage
+    ]
     symbols = [symbol for parameter, _ in staged for symbol in entries(parameter.column)]
     rows = {symbol.element_hash(): row for row, symbol in enumerate(symbols)}
     preview = space.by_stage("preview", len(rows), "parameters with stages")
@@ -112,9 +123,12 @@ def _tables(problem: Problem, space: Workspace, scaling: Scaling, machine: Machi
         return Buffer(name, Role.CONSTANT, (numbers.size,), doc, type, numbers)
 
     rows = [slot.row for slot in problem.slots]
-    priority = [0 if row.weight is not None else 1 if row.uses_state else _INPUT_PRIORITY[machine.precision] for row in rows]
+    priority = [
+        0 if row.weight is not None else 1 if row.uses_state else _INPUT_PRIORITY[machine.precision] for row in rows
+    ]
     tables = [
         table("weight", "A change of 1 / weight in an entry of z costs about 1.", scaling.weight),
+        table("per_weight", "1 / weight.", 1 / scaling.weight),
         table("first_stage", "Where each row starts to hold.", [slot.first for slot in problem.slots], "int16_t"),
         table("last_stage", "Where each row last holds.", [slot.last for slot in problem.slots], "int16_t"),
         table("is_equality", "Of each row.", [row.equality for row in rows], "int8_t"),
@@ -124,7 +138,9 @@ def _tables(problem: Problem, space: Workspace, scaling: Scaling, machine: Machi
         table("checkpoint_stage", "Where the sweep saves its cost-to-go.", space.checkpoint_stages, "int16_t"),
     ]
     if guess := problem.guess:
-        tables.append(table("guessed_inputs", "The initial guess: one row for all stages, or one a stage.", guess.inputs))
+        tables.append(
+            table("guessed_inputs", "The initial guess: one row for all stages, or one a stage.", guess.inputs)
+        )
         if guess.states is not None:
             tables.append(table("guessed_states", "Likewise.", guess.states))
     return tables

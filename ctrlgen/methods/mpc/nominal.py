@@ -37,7 +37,11 @@ def legal_input(problem: Problem, state: np.ndarray) -> np.ndarray:
     residual = np.array(ca.Function("rows", [model.input], [values])(best)).ravel()
     if np.all(np.where(equality, residual == 0, residual <= 0)):
         return best
-    quiet = {"print_time": False, "show_eval_warnings": False, "ipopt": {"print_level": 0, "sb": "yes", "bound_relax_factor": 0}}
+    quiet = {
+        "print_time": False,
+        "show_eval_warnings": False,
+        "ipopt": {"print_level": 0, "sb": "yes", "bound_relax_factor": 0},
+    }
     for objective in (cost, ca.sumsqr(model.input - best)):  # the cost may be unbounded, or NaN at this state
         solver = ca.nlpsol("legal", "ipopt", {"x": model.input, "f": objective, "g": values}, quiet)
         result = solver(x0=best + 1e-3, lbx=box[0], ubx=box[1], lbg=np.where(equality, 0, -np.inf), ubg=0)
@@ -53,7 +57,9 @@ def probe_points(problem: Problem) -> Iterator[tuple[str, np.ndarray]]:
     points = [("at zero", np.zeros_like(centre)), ("where the cost is least", centre)]
     for index, name in enumerate(model.state_names + model.input_names):
         for bound in problem.box[:, index][np.isfinite(problem.box[:, index])]:
-            points.append((f"on the bound {name} = {bound:g}", np.where(np.arange(centre.size) == index, bound, centre)))
+            points.append(
+                (f"on the bound {name} = {bound:g}", np.where(np.arange(centre.size) == index, bound, centre))
+            )
     hard = stack([slot.row.expression for slot in problem.slots if slot.row.weight is None and slot.first < slot.last])
     rows = ca.Function("rows", [model.signals], [problem.typical(hard)])
     return ((where, point) for where, point in points if np.all(np.array(rows(point)) <= 0))
@@ -91,7 +97,12 @@ def _minimise(cost: ca.SX, z: ca.SX, start: np.ndarray, box: np.ndarray) -> np.n
         free = (np.diag(hessian) > 0) & ~blocked
         scale = np.sqrt(np.diag(hessian)[free])
         step = np.zeros_like(point)
-        step[free] = -np.linalg.lstsq(hessian[np.ix_(free, free)] / np.outer(scale, scale), gradient[free] / scale, rcond=None)[0] / scale
+        step[free] = (
+            -np.linalg.lstsq(hessian[np.ix_(free, free)] / np.outer(scale, scale), gradient[free] / scale, rcond=None)[
+                0
+            ]
+            / scale
+        )
         trials = (np.clip(point + 0.5**halvings * step, *box) for halvings in range(12))
         better = next((trial for trial in trials if np.abs(trial).max() < 1e12 and evaluate(trial)[0] < value), None)
         if better is None:

@@ -53,7 +53,9 @@ class Problem:
     def bound_slots(self) -> list[Slot]:
         """Input bounds as rows."""
         return [
-            Slot(Row(side * (u - bounds[index]), "", uses_state=False, uses_input=True), 0, self.horizon - 1, index, side)
+            Slot(
+                Row(side * (u - bounds[index]), "", uses_state=False, uses_input=True), 0, self.horizon - 1, index, side
+            )
             for index, u in enumerate(entries(self.model.input))
             for side, bounds in ((-1, self.limits.input_lower), (1, self.limits.input_upper))
             if not (side * bounds[index]).is_inf()

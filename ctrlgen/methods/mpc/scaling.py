@@ -64,7 +64,7 @@ def find_scaling(problem: Problem, point: np.ndarray) -> Scaling:
 
 def _riccati_scales(local: list[np.ndarray], size: np.ndarray, horizon: int) -> np.ndarray:
     """(weight, reach): root diagonals of the cost-to-go's curvature, and of the inverse of the whole problem's."""
-    dynamics, stage, terminal, stage_gradient, terminal_gradient = local
+    dynamics, stage, terminal = local[:3]
     if not all(np.isfinite(matrix).all() for matrix in local):
         return np.zeros((2, size.size))
     nx, stages = dynamics.shape[0], min(horizon, _MOST_STAGES)
@@ -97,7 +97,9 @@ def _riccati_scales(local: list[np.ndarray], size: np.ndarray, horizon: int) -> 
         spreads.append(np.r_[np.diag(spread), np.diag(joint)[nx:]])
     middle, top = np.median(np.abs(spreads), axis=0), np.max(spreads, axis=0)
     typical = np.median(np.abs(curvatures), axis=0)
-    return np.sqrt([np.where(typical > 0, typical, np.max(curvatures, axis=0)), np.where(middle > 0, np.sqrt(middle * top), top)])
+    return np.sqrt(
+        [np.where(typical > 0, typical, np.max(curvatures, axis=0)), np.where(middle > 0, np.sqrt(middle * top), top)]
+    )
 
 
 def _convex(hessian: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """`cg.MPC`: the optimal control problem, checked at construction.
 
-    minimise    sum over k < N of stage_cost(x_k, u_k), plus terminal_cost(x_N)
-    subject to  x_0 = measurement, x_{k+1} = next_state(x_k, u_k), and the constraints
+minimise    sum over k < N of stage_cost(x_k, u_k), plus terminal_cost(x_N)
+subject to  x_0 = measurement, x_{k+1} = next_state(x_k, u_k), and the constraints
 """
 
 from dataclasses import dataclass
@@ -49,7 +49,9 @@ class MPC(Controller):
         self._set(
             horizon=checks.count(self.horizon, "horizon", 1, MAX_HORIZON),
             stage_cost=checks.expression(self.stage_cost, "stage_cost", 1),
-            terminal_cost=checks.expression(0 if self.terminal_cost is None else self.terminal_cost, "terminal_cost", 1),
+            terminal_cost=checks.expression(
+                0 if self.terminal_cost is None else self.terminal_cost, "terminal_cost", 1
+            ),
             constraints=as_tuple(self.constraints),
             terminal_constraints=as_tuple(self.terminal_constraints),
             iterations=None if self.iterations is None else checks.count(self.iterations, "iterations", 1, 10_000),

@@ -19,7 +19,7 @@ BLEND = Buffer("blend", Role.ARGUMENT)
 COST_SHARE = Buffer("cost_share", Role.ARGUMENT)
 MATRIX = Buffer("matrix", Role.ARGUMENT, (1,))
 VECTOR = Buffer("vector", Role.ARGUMENT, (1,))
-SMALL_KERNEL = 150  # operations: up to this, a kernel that the sweep calls is inlined
+_INLINED_WRITES = 50  # up to so many, a kernel that the sweep calls is inlined
 
 
 class StageKernels:
@@ -35,10 +35,11 @@ class StageKernels:
         self.z = model.signals if dynamics else model.state
         self.cost = problem.stage_cost if dynamics else problem.terminal_cost
         self.general = len(problem.general_slots)
+        path_rows = len(problem.limits.path)
         self.slots = {
             index: slot.row
             for index, slot in enumerate(problem.slots)
-            if (slot.first < problem.horizon or slot.row in problem.limits.path if dynamics else slot.last == problem.horizon)
+            if (not path_rows <= index < self.general if dynamics else slot.last == problem.horizon)
         }
         self.rows = stack([row.expression for row in self.slots.values()])
         self.row_jacobian = ca.jacobian(self.rows, self.z)
@@ -88,12 +89,16 @@ class StageKernels:
         writes = self._values(lambda value: value)
         writes += self._write(space.gradient, ca.gradient(self.cost, self.z))
         writes += self._write(self.terms_buffer, self.terms.values)
-        writes += [(place, value) for place, value in self._write_rows(space.softness, reach) if place.index[0] < self.general]  # type: ignore[operator]
+        writes += self._write_rows(space.softness, reach)[: sum(index < self.general for index in self.slots)]
         reads = self._point() + self._read_rows(space.multiplier, self.multiplier)
         if not self.dynamics:
             return self._kernel("linearise", "Values and derivatives at the plan's end.", reads, writes)
-        writes += [(DYNAMICS.across(f"{i} * LANES"), value) for i, value in enumerate(entries(self.dynamics.terms.values))]
-        return self._kernel("linearise", "Values and derivatives along the plan, from stage k.", reads, writes, DYNAMICS)
+        writes += [
+            (DYNAMICS.across(f"{i} * LANES"), value) for i, value in enumerate(entries(self.dynamics.terms.values))
+        ]
+        return self._kernel(
+            "linearise", "Values and derivatives along the plan, from stage k.", reads, writes, DYNAMICS
+        )
 
     def _evaluate(self) -> Kernel:
         length = ca.SX.sym("length")
@@ -120,7 +125,8 @@ class StageKernels:
         reads += self._read(self.space.gradient, self.gradient, scalar=True)
         reads += self._read_rows(self.space.penalty, penalty, scalar=True)
         reads += self._read_rows(self.space.force, force, scalar=True)
-        hessian = hessian + ca.tril(ca.mtimes([jacobian.T, ca.diag(penalty), jacobian]) if self.slots else hessian * 0)
+        if self.slots:
+            hessian = hessian + ca.tril(ca.mtimes([jacobian.T, ca.diag(penalty), jacobian]))
         bordered = ca.vertcat(hessian, (self.gradient + ca.mtimes(jacobian.T, force)).T)
         return self._accumulate("add_model", "Adds the quadratic cost, and that of the rows.", reads, bordered)
 
@@ -155,7 +161,7 @@ class StageKernels:
 
     def _find_gradient(self) -> Kernel:
         share, force = ca.SX.sym("cost_share"), ca.SX.sym("force", self.rows.numel())
-        reads = self._read(self.terms_buffer, self.terms.symbols, scalar=True) + [(share, Place(COST_SHARE))]
+        reads = [*self._read(self.terms_buffer, self.terms.symbols, scalar=True), (share, Place(COST_SHARE))]
         reads += self._read(self.space.gradient, self.gradient, scalar=True)
         reads += self._read_rows(self.space.force, force, scalar=True)
         writes = writes_to(VECTOR, share * self.gradient + ca.mtimes(self.terms.matrices[1].T, force))
@@ -181,9 +187,11 @@ class StageKernels:
             place, before = MATRIX[f"ENTRY({row}, {column})"], ca.SX.sym("entry")
             reads.append((before, place))
             writes.append((place, before + value))
-        return self._kernel(name, doc, reads, writes, *arguments, MATRIX, inline=len(writes) < SMALL_KERNEL // 3)
+        return self._kernel(name, doc, reads, writes, *arguments, MATRIX, inline=len(writes) <= _INLINED_WRITES)
 
-    def _kernel(self, name: str, doc: str, reads: Reads, writes: Writes, *arguments: Buffer, inline: bool = False) -> Kernel:
+    def _kernel(
+        self, name: str, doc: str, reads: Reads, writes: Writes, *arguments: Buffer, inline: bool = False
+    ) -> Kernel:
         stage = (STAGE,) if self.dynamics else ()
         return Kernel(f"{name}_{self.suffix}", doc, reads, writes, (*stage, *arguments), inline=inline)
 
@@ -195,7 +203,7 @@ class StageKernels:
     def _place(self, buffer: Buffer, *entry: int, stage: str = "k", scalar: bool = False) -> Place:
         if self.dynamics:
             return Place(buffer, (*entry, stage), lanes=not scalar)
-        return Place(buffer, (*entry, "N")[: len(buffer.shape)])
+        return Place(buffer, entry if len(entry) == len(buffer.shape) else (*entry, "N"))
 
     def _read(self, buffer: Buffer, symbols: ca.SX, stage: str = "k", scalar: bool = False) -> Reads:
         return [(s, self._place(buffer, i, stage=stage, scalar=scalar)) for i, s in enumerate(entries(symbols))]

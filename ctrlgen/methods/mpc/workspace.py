@@ -48,7 +48,9 @@ class Workspace:
         self.by_stage("clamp", shell.nu, "-1 or 1 if an input is held on its lower or upper bound, else 0")
         self.by_stage("descent", shell.nu, "minus the cost's slope in an input, which presses it on its bound")
         self.stage_cost = self.scratch("stage_cost", (self.stride,), "or, along a step, its slope")
-        self.stage_gap = self.scratch("stage_gap", (self.stride,), "weighted |f(z) - next x| or, along a step, curvature")
+        self.stage_gap = self.scratch(
+            "stage_gap", (self.stride,), "weighted |f(z) - next x| or, along a step, curvature"
+        )
 
         self.value = self.by_stage("value", self.rows, "c(z)")
         self.change = self.by_stage("change", self.rows, "of c, along the step")
