@@ -1,0 +1,1 @@
+"""Checking the generated C against independent answers, bad values and budgets."""
