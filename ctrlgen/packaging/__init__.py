@@ -6,11 +6,13 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ctrlgen.packaging.layouts import LAYOUTS
+
 if TYPE_CHECKING:
     from ctrlgen.methods.controller import Controller
     from ctrlgen.specification.scenario import Scenario
 
-PACKAGES = ("cmake", "arduino", "platformio", "zephyr", "esp-idf")
+PACKAGES = tuple(LAYOUTS)
 
 
 def generate_package(
@@ -27,5 +29,11 @@ def generate_package(
     """Write `package` into `directory`; None writes the C files alone. `self_test` needs a `scenario`.
 
     `target` defaults to "generic" for a board's ecosystem, which refuses "host", and to "host" otherwise.
+    A manifest or example that the user has edited is kept, and is not among the paths returned.
     """
-    raise NotImplementedError
+    # Imported here, so that the command line can list PACKAGES without loading CasADi.
+    from ctrlgen.packaging.editable import write_package
+    from ctrlgen.packaging.rendering import render_package
+
+    generated, editable = render_package(controller, package, name, precision, target, source, scenario, self_test)
+    return write_package(generated, editable, Path(directory))

@@ -1,10 +1,14 @@
 """Writing generated files without harming the user's."""
 
+import re
 import tempfile
 from pathlib import Path
 
 from ctrlgen.errors import BuildError
 from ctrlgen.render.library import SIGNATURE
+
+# The signature opens a C comment, a '#' comment or the first value of a JSON object.
+_OURS = re.compile(rf'(/\* |# |\{{\s*"\w+": "){SIGNATURE}'.encode())
 
 
 def write_files(files: dict[str, str], directory: Path) -> list[Path]:
@@ -13,15 +17,16 @@ def write_files(files: dict[str, str], directory: Path) -> list[Path]:
     try:
         old = {path: path.read_bytes() for path in contents if path.exists()}
         for path, text in old.items():
-            if not text.startswith(f"/* {SIGNATURE}".encode()):
+            if not _OURS.match(text):
                 raise BuildError(f"{path} exists and was not written by ctrlgen. Move it, or choose another folder.")
         directory.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=directory, prefix=".ctrlgen-") as staging:
             changed = [path for path, text in contents.items() if old.get(path) != text]
-            for path in changed:
-                Path(staging, path.name).write_bytes(contents[path])
-            for path in changed:
-                Path(staging, path.name).replace(path)
+            for index, path in enumerate(changed):
+                Path(staging, str(index)).write_bytes(contents[path])
+                path.parent.mkdir(parents=True, exist_ok=True)
+            for index, path in enumerate(changed):
+                Path(staging, str(index)).replace(path)
     except OSError as error:
         raise BuildError(f"Cannot write to {directory}: {error.strerror}. Choose another folder.") from error
     return list(contents)
