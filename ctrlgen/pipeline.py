@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,16 +11,17 @@ import numpy as np
 
 from ctrlgen.errors import SpecError, SpecWarning
 from ctrlgen.methods.controller import Controller
-from ctrlgen.program.program import HOST_LANES, PRECISIONS, Machine, Precision
-from ctrlgen.render.library import Origin, render_binding, render_library
+from ctrlgen.program.program import PRECISIONS, Machine, Precision
+from ctrlgen.render.library import Origin, render_library
 from ctrlgen.render.names import library_prefix
 from ctrlgen.render.output import write_files
+from ctrlgen.runtime.binary import compile_binary
 from ctrlgen.runtime.binding import Built
-from ctrlgen.runtime.cache import cached_library
-from ctrlgen.runtime.compiler import host_compiler
+from ctrlgen.runtime.compiler import compiler_for
 from ctrlgen.symbolic import constants_in
+from ctrlgen.targets import TARGETS, target_named
 
-TARGET_LANES = {"host": HOST_LANES, "generic": 1}
+TARGET_LANES = {name: target.lanes for name, target in TARGETS.items()}
 
 
 def render_c(
@@ -49,29 +51,37 @@ def generate(
     return write_files(files, Path(directory))
 
 
-def build(controller: Controller, precision: str | None = None, target: str = "host") -> Built:
-    """Generate, compile and load `controller`. The library is cached by content."""
+def build(
+    controller: Controller,
+    precision: str | None = None,
+    target: str = "host",
+    cc: str | os.PathLike[str] | None = None,
+    flags: Sequence[str] = (),
+) -> Built:
+    """Generate, compile and load `controller`, into the emulator if `target` is a microcontroller.
+
+    `cc` is the command line of a GCC or Clang, and `flags` follow the default flags. The result is cached by content.
+    """
     machine, name = _machine(controller, precision, target), "controller"
 
     def sources() -> tuple[dict[str, str], list[str]]:
-        files = render_c(controller, name, machine.precision, target)
-        return files | {"binding.c": render_binding(name)}, controller.probe()
+        return render_c(controller, name, machine.precision, target), controller.probe()
 
-    library, notes = cached_library(f"{controller.digest()} {machine}", sources, host_compiler())
-    _warn(notes)
-    return Built(controller, library, name, machine.precision)
+    compiler = compiler_for(target_named(target), cc, flags)
+    binary = compile_binary(f"{controller.digest()} {machine}", sources, name, compiler)
+    _warn(binary.notes)
+    return Built(controller, binary, machine.precision)
 
 
 def _machine(controller: Any, precision: str | None, target: str) -> Machine:
     if not isinstance(controller, Controller):
         raise SpecError(f"Expected a controller such as cg.MPC or cg.Feedback, not {type(controller).__name__}.")
-    if target not in TARGET_LANES:
-        raise SpecError(f"Unknown target {target!r}. Choose one of: {', '.join(TARGET_LANES)}.")
+    chosen = target_named(target)
     if precision is None:
-        precision = "float64" if target == "host" else "float32"
+        precision = chosen.default_precision
     if precision not in PRECISIONS:
         raise SpecError(f"Unknown precision {precision!r}. Choose one of: {', '.join(PRECISIONS)}.")
-    return Machine(cast(Precision, precision), TARGET_LANES[target])
+    return Machine(cast(Precision, precision), chosen.lanes)
 
 
 def _check_constants(controller: Controller, precision: Precision) -> None:

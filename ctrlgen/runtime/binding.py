@@ -1,17 +1,24 @@
 """A compiled controller as a Python object. Every number comes from the generated C."""
 
 import ctypes
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ctrlgen.errors import SpecError
 from ctrlgen.methods.controller import Controller
 from ctrlgen.program.interface import INFO_FIELDS, STATUS_MEANINGS, StatusCode
+from ctrlgen.runtime.binary import Binary
+from ctrlgen.runtime.extra import require
+from ctrlgen.runtime.native import Native
 from ctrlgen.runtime.parameters import Parameters, as_numbers
 
-_ALIGNMENT = 64  # bytes
+if TYPE_CHECKING:  # these need the firmware extra
+    from ctrlgen.runtime.emulator import Emulator
+    from ctrlgen.runtime.footprint import Footprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,24 +68,24 @@ class Plan:
 
 
 class Built:
-    """One instance of a generated controller. `library`, `name` and `address` let other C code drive it."""
+    """One instance of a generated controller, running on the host or in the emulator."""
 
-    def __init__(self, controller: Controller, library: ctypes.CDLL, name: str, precision: str) -> None:
-        self.controller, self.library, self.name, self.precision = controller, library, name, precision
+    def __init__(self, controller: Controller, binary: Binary, precision: str) -> None:
+        self.controller, self.binary, self.name, self.precision = controller, binary, binary.name, precision
+        self.target, self.compiler = binary.compiler.target, binary.compiler
+        self.lanes = binary.lanes  # stages that one instruction works on
         self.interface = interface = controller.interface()
-        self.lanes: int = library.ctrlgen_lanes()  # stages that one instruction works on
-        library.ctrlgen_size.restype = library.ctrlgen_info_offset.restype = ctypes.c_size_t
-        raw = np.zeros(library.ctrlgen_size() + _ALIGNMENT, np.uint8)
-        self._instance = raw[-raw.ctypes.data % _ALIGNMENT :]
-        self.address: int = self._instance.ctypes.data
-        self._info = np.frombuffer(self._instance.data, np.int32, len(INFO_FIELDS), library.ctrlgen_info_offset())
+        self._backend = backend = _load(binary, precision)
+        size, info_offset = backend.layout
+        self._instance = backend.allocate(size)
+        self._info = np.frombuffer(self._instance.data, np.int32, len(INFO_FIELDS), info_offset)
         self._params = Parameters(interface.parameters, self._instance, precision)
 
-        self._measurement = np.zeros(len(interface.measurements), precision)
-        self._input = np.zeros(len(interface.inputs), precision)
+        self._measurement = self._reals(len(interface.measurements))
+        self._input = self._reals(len(interface.inputs))
+        self._plan: np.ndarray | None = None
         self._shape = self._measurement.shape
-        self._pointers = tuple(ctypes.c_void_p(a.ctypes.data) for a in (self._instance, self._measurement, self._input))
-        self._step = self._function("step")
+        self._step = self._bind("step", self._measurement, self._input)
         self.reset()
 
     @property
@@ -88,27 +95,34 @@ class Built:
 
     def reset(self) -> None:
         """As after NAME_init, default parameters included."""
-        self._function("init")(self._pointers[0])
+        self._bind("init")()
+
+    def prepare(self) -> None:
+        """The part of the next step that needs no measurement."""
+        self._bind("prepare")()
 
     def step(self, measurement: Any) -> np.ndarray:
         """One control period. The input is always finite and within bounds; `status` says how it went."""
         self._measure(measurement)
-        self._step(*self._pointers)
+        self._step()
         return self._input.copy()
 
     def solve(self, measurement: Any) -> Plan:
         """Plan from `measurement` to tolerance, and warm-start the next step."""
         self._require_horizon()
         self._measure(measurement)
-        self._function("solve")(*self._pointers[:2])
+        self._bind("solve", self._measurement)()
         return self.plan
 
     @property
     def plan(self) -> Plan:
         """The latest plan."""
         stages, nx, nu = self._require_horizon(), self._measurement.size, self._input.size
-        values = np.full((stages + 1) * nx + stages * nu + 1, np.nan, self.precision)
-        self._function("get_plan")(self._pointers[0], ctypes.c_void_p(values.ctypes.data))
+        if self._plan is None:
+            self._plan = self._reals((stages + 1) * nx + stages * nu + 1)
+        self._plan[:] = np.nan
+        self._bind("get_plan", self._plan, counted=False)()
+        values = self._plan.copy()
         states, inputs, status = values[: (stages + 1) * nx], values[(stages + 1) * nx : -1], self.status
         return Plan(states.reshape(-1, nx), inputs.reshape(-1, nu), float(values[-1]), status, status.iterations)
 
@@ -134,8 +148,59 @@ class Built:
         message = STATUS_MEANINGS[code] + (f". {cause}" if cause else "")
         return Status(code, message, info["iterations"], info["sweeps"], info["active"])
 
-    def _function(self, suffix: str) -> Any:
-        return getattr(self.library, f"{self.name}_{suffix}")
+    @functools.cached_property
+    def footprint(self) -> "Footprint":
+        """Flash, RAM, the static bound on the stack, and the symbols needed."""
+        require("The footprint", "elftools")
+        from ctrlgen.runtime.footprint import footprint_of
+
+        return footprint_of(self.binary, self.precision, self._instance.size)
+
+    @property
+    def instructions(self) -> int | None:
+        """Executed by the last reset, solve, prepare or step. None unless emulated."""
+        return self._emulator.instructions if self.target.is_emulated else None
+
+    @property
+    def stack_used(self) -> int | None:
+        """Bytes, in the deepest call so far. None unless emulated."""
+        return self._emulator.stack_used if self.target.is_emulated else None
+
+    @property
+    def instruction_limit(self) -> int:
+        """An emulated call that executes more is stopped with an error."""
+        return self._emulator.instruction_limit
+
+    @instruction_limit.setter
+    def instruction_limit(self, limit: int) -> None:
+        self._emulator.instruction_limit = limit
+
+    def profile(self, call: Callable[[], object]) -> dict[str, int]:
+        """The instructions that `call()` executes in each C function, most first."""
+        return self._emulator.profile(call)
+
+    @property
+    def library(self) -> ctypes.CDLL:
+        """With `name` and `address`, this lets other C code drive a controller on the host."""
+        if not isinstance(self._backend, Native):
+            raise SpecError(f"A controller built for '{self.target.name}' has no library that the host can call.")
+        return self._backend.library
+
+    @property
+    def address(self) -> int:
+        return self._instance.ctypes.data
+
+    @property
+    def _emulator(self) -> "Emulator":
+        if isinstance(self._backend, Native):
+            raise SpecError(f"Instructions are not counted on '{self.target.name}'. Build for, say, 'cortex-m4f'.")
+        return self._backend
+
+    def _reals(self, count: int) -> np.ndarray:
+        return self._backend.allocate(count * np.dtype(self.precision).itemsize).view(self.precision)
+
+    def _bind(self, suffix: str, *arrays: np.ndarray, counted: bool = True) -> Callable[[], object]:
+        return self._backend.bind(f"{self.name}_{suffix}", self._instance, *arrays, counted=counted)
 
     def _measure(self, measurement: Any) -> None:
         is_ready = type(measurement) is np.ndarray and measurement.shape == self._shape
@@ -151,3 +216,11 @@ class Built:
         if self.interface.horizon is None:
             raise SpecError("This controller makes no plan. Call step for its input.")
         return self.interface.horizon
+
+
+def _load(binary: Binary, precision: str) -> "Native | Emulator":
+    if not binary.compiler.target.is_emulated:
+        return Native(binary)
+    from ctrlgen.runtime.emulator import Emulator
+
+    return Emulator(binary, precision)

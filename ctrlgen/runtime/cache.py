@@ -1,63 +1,63 @@
-"""Compiled libraries, kept by a hash of everything that went into them."""
+"""Compiled files, kept by a hash of everything that went into them."""
 
-import ctypes
 import functools
 import hashlib
 import json
 import os
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import casadi
 import platformdirs
 
 from ctrlgen.errors import BuildError
-from ctrlgen.runtime.compiler import Compiler
 
-Sources = Callable[[], tuple[dict[str, str], list[str]]]  # binding.c with what it includes, and warnings
+
+@dataclass(frozen=True)
+class Entry:
+    files: dict[str, Path]  # by role
+    facts: dict[str, Any]  # plain JSON
 
 
 def cache_directory() -> Path:
     return Path(os.environ.get("CTRLGEN_CACHE") or platformdirs.user_cache_dir("ctrlgen")).absolute()
 
 
-def cached_library(identity: str, sources: Sources, compiler: Compiler) -> tuple[ctypes.CDLL, list[str]]:
-    """Load the library for `identity`, calling `sources` and the compiler only if there is no sound copy."""
-    key = _hash(repr((identity, compiler, _generator_hash())).encode())
+def cached(identity: object, make: Callable[[Path], Entry]) -> Entry:
+    """The entry for the repr of `identity`. Only if there is no sound copy is `make` called, with an empty folder."""
+    key = _hash(repr((identity, _generator_hash())).encode())
     record = cache_directory() / f"{key}.json"
     try:
-        library, notes = _lookup(record) or _compile(record, sources, compiler)
-        return ctypes.CDLL(str(library)), notes
+        return _lookup(record) or _store(record, make)
     except OSError as error:
         raise BuildError(f"Cannot build in {record.parent}: {error}. Name another folder in CTRLGEN_CACHE.") from error
 
 
-def _lookup(record: Path) -> tuple[Path, list[str]] | None:
-    """A library is named after its own hash, which exposes a damaged one."""
+def _lookup(record: Path) -> Entry | None:
+    """A file is named after its own hash, which exposes a damaged one."""
     try:
-        entry = json.loads(record.read_bytes())
-        library = record.with_name(f"{entry['library']}.so")
-        return (library, list(entry["notes"])) if _hash(library.read_bytes()) == entry["library"] else None
-    except (OSError, ValueError, LookupError, TypeError):
+        stored = json.loads(record.read_bytes())
+        files = {role: record.with_name(name) for role, name in stored["files"].items()}
+        is_sound = all(_hash(path.read_bytes()) == path.stem for path in files.values())
+        return Entry(files, dict(stored["facts"])) if is_sound else None
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
 
 
-def _compile(record: Path, sources: Sources, compiler: Compiler) -> tuple[Path, list[str]]:
+def _store(record: Path, make: Callable[[Path], Entry]) -> Entry:
     """Build aside and rename, so that another process sees a whole entry or none."""
-    files, notes = sources()
     record.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=record.parent) as temporary:
-        folder = Path(temporary)
-        for name, text in files.items():
-            (folder / name).write_text(text)
-        compiler.link_shared(folder / "binding.c", folder / "library.so")
-        digest = _hash((folder / "library.so").read_bytes())
-        library = (folder / "library.so").replace(record.with_name(f"{digest}.so"))
-        (folder / "record").write_text(json.dumps({"library": digest, "notes": notes}))
-        (folder / "record").replace(record)
-    return library, notes
+        made, draft = make(Path(temporary)), Path(temporary) / "record"
+        names = {role: _hash(path.read_bytes()) + path.suffix for role, path in made.files.items()}
+        files = {role: path.replace(record.with_name(names[role])) for role, path in made.files.items()}
+        draft.write_text(json.dumps({"files": names, "facts": made.facts}))
+        draft.replace(record)
+    return Entry(files, made.facts)
 
 
 @functools.cache
