@@ -5,6 +5,8 @@ The routines of a program define, for the shell in `templates/core/entry_points.
     void start(m)                                     after init has zeroed the memory
     status advance(m, w, info, measurement, input)    one period; on failure, does to `input` what `coast` does
     void coast(m, input)                              one period with no measurement; `input` holds the last one
+    void prepare(m, w)                                work ahead for the next `advance`, which may find it in `w`
+    void forget_preparation(m)                        the parameters have changed
     status converge(m, w, info, measurement)          if there is a horizon: plan to tolerance
     void report_plan(m, w, plan)                      if there is a horizon
 """
@@ -47,7 +49,7 @@ class Macro:
 class Role(enum.Enum):
     CONSTANT = enum.auto()  # in flash
     MEMORY = enum.auto()  # kept between calls, and zero after init
-    SCRATCH = enum.auto()  # meaningless between calls
+    SCRATCH = enum.auto()  # meaningless between calls, but from a preparation to its step
     ARGUMENT = enum.auto()  # passed to a kernel by its caller
 
 

@@ -2,66 +2,97 @@
 
 import casadi as ca
 
+from ctrlgen.methods.mpc.elimination import lean_jacobian
+from ctrlgen.methods.mpc.problem import Problem
 from ctrlgen.methods.mpc.terms import Terms
 from ctrlgen.methods.mpc.workspace import Workspace, round_up
-from ctrlgen.methods.shell import reads_from, writes_to
-from ctrlgen.program.program import STAGE, Buffer, Kernel, Place, Role
-from ctrlgen.specification.model import Model
+from ctrlgen.methods.shell import Reads, Writes, reads_from, writes_to
+from ctrlgen.program.program import STAGE, Buffer, Kernel, Role
 from ctrlgen.symbolic import entries, stack
 
-DYNAMICS = Buffer("dynamics", Role.ARGUMENT, (1,))
-_IN, _OUT = (Buffer(name, Role.ARGUMENT, (1,)) for name in ("in", "out"))
+DYNAMICS, _IN, _OUT, _Z = (Buffer(name, Role.ARGUMENT, (1,)) for name in ("dynamics", "in", "out", "z"))
 _INLINED_NONZEROS = 160
+_EXACT_CURVATURE_OPERATIONS = 200  # in a model's step; its second derivatives take about fifteen times as many
 
 
 class Dynamics:
-    """dx+ = [A B] dz + gap, where gap = f(z) - the plan's following state."""
+    """dx+ = [A B] dz + gap, where gap = f(z) - the plan's following state. A stage stores its gap, then [A B]."""
 
-    def __init__(self, model: Model, space: Workspace) -> None:
+    def __init__(self, problem: Problem, space: Workspace) -> None:
+        model = problem.model
         self.space, self.nx, self.nu = space, model.nx, model.nu
-        self.next_state = model.next_state
         self.following = ca.SX.sym("next", model.nx)
         self.costate = ca.SX.sym("costate", model.nx)
         self.gap = model.next_state - self.following
-        self.terms = Terms([ca.jacobian(model.next_state, model.signals), self.gap])
-        self.jacobian, self.stored_gap = self.terms.matrices
+        terms = Terms([lean_jacobian(model.next_state, model.signals)])
+        self.jacobian, self.stored_gap = terms.matrices[0], ca.SX.sym("gap", model.nx)
+        self.values, self.symbols = ca.vertcat(self.gap, terms.values), ca.vertcat(self.stored_gap, terms.symbols)
 
-        size = space.size("DYNAMICS", round_up(self.terms.values.numel(), space.lanes), "stored entries of [A B gap]")
-        space.scratch("dynamics", (round_up(int(space.n.value), space.lanes), size), "varying entries of [A B gap]")
+        # With one iteration a step, only the start-up solve uses curvature. Where flash is scarce, that of a large
+        # model is then taken from one Euler step: it slows the last iterations, and does not move the solution.
+        is_large = ca.n_nodes(model.next_state) > _EXACT_CURVATURE_OPERATIONS and model.ode is not None
+        self.has_light_curvature = is_large and space.lanes == 1 and problem.iterations == 1
+        curved = model.dt * model.ode if self.has_light_curvature else model.next_state
+        self.lagrangian = ca.dot(self.costate, curved)
+
+        size = space.size("DYNAMICS", round_up(self.values.numel(), space.lanes), "stored entries of [gap A B]")
+        stages = round_up(int(space.n.value), space.lanes)
+        doc = "by stage; outside the sweep it holds a copy of the plan or the step"
+        space.scratch("dynamics", (max(stages * int(size.value), space.plan.size),), doc)
         if space.lanes > 1:
             space.scratch("interleaved", (int(size.value) * space.lanes,), "the same as computed, one stage a lane")
         self.is_small = self.jacobian.nnz() <= _INLINED_NONZEROS and space.lanes > 1
-        # Columns in one kernel: enough independent sums to keep the multipliers busy.
-        width = space.tile if space.tile > 1 else 1 if space.lanes > 1 else 4
-        nz = self.nx + self.nu
+        # Columns of [A B] in one kernel: enough independent sums to keep the multipliers busy.
+        width, nz = space.lanes if space.has_vector_sweep else space.columns, self.nx + self.nu
         self.groups = [range(start, min(start + width, nz)) for start in range(0, nz, width)]
 
     def kernels(self) -> list[Kernel]:
+        z = ca.SX.sym("z", self.nx + self.nu)
+        terms = [[self.stored_gap[i], *(self.jacobian[i, :] * z.T).nonzeros()] for i in range(self.nx)]
+        writes = writes_to(_Z, stack([self._sum(row) for row in terms]))
+        reads = reads_from(DYNAMICS, self.symbols) + reads_from(_Z, z)
+        doc = "Replaces the state in z by [A B] z + gap."
+        propagate = Kernel("propagate", doc, reads, writes, (DYNAMICS, _Z), on_workspace=False, inline=self.is_small)
+        products = self._vector_products() if self.space.has_vector_sweep else self._scalar_products()
+        return [*products, propagate, self._apply_gain()]
+
+    def _vector_products(self) -> list[Kernel]:
         rows = ca.SX.sym("row", self.nx + 1)
-        reads = [(symbol, self._tile(_IN, index)) for index, symbol in enumerate(entries(rows))]
+        reads = [(symbol, _IN.across(f"{index} * LANES")) for index, symbol in enumerate(entries(rows))]
         product = ca.mtimes(self.jacobian.T, rows[:-1])
         kernels = [
-            self._kernel(
+            self._product(
                 f"multiply_{group.start}",
                 f"Rows {group.start} to {group.stop - 1} of out = [A B]' in, for one tile of columns.",
                 reads,
-                [(self._tile(_OUT, column), product[column]) for column in group],
-                in_read_order=True,
+                [(_OUT.across(f"{row} * LANES"), product[row]) for row in group],
             )
             for group in self.groups
         ]
         total = self._sum([rows[-1], *entries(self.stored_gap * rows[:-1])])
-        writes = [(self._tile(_OUT, self.nx + self.nu), total)]
-        kernels.append(self._kernel("multiply_gap", "The last row of out = [gap; 1]' in.", reads, writes))
+        writes = [(_OUT.across("NZ * LANES"), total)]
+        return [*kernels, self._product("multiply_gap", "Row NZ of out = [gap; 1]' in.", reads, writes)]
 
-        z = ca.SX.sym("z", self.nx + self.nu)
-        terms = [[self.stored_gap[i], *(self.jacobian[i, :] * z.T).nonzeros()] for i in range(self.nx)]
-        writes = writes_to(_OUT, stack([self._sum(row) for row in terms]))
-        kernels.append(self._kernel("propagate", "out = [A B] in + gap.", reads_from(_IN, z), writes))
-        return [*kernels, self._feedback()]
+    def _scalar_products(self) -> list[Kernel]:
+        columns = range(self.space.columns)
+        block, vector = ca.SX.sym("in", self.nx, len(columns)), ca.SX.sym("in", self.nx)
+        reads = [(block[row, column], _IN[f"ENTRY({row}, {column})"]) for row in range(self.nx) for column in columns]
+        product = ca.mtimes(block.T, self.jacobian)
+        kernels = [
+            self._product(
+                f"multiply_{group.start}",
+                f"Columns {group.start} to {group.stop - 1} of out = in' [A B].",
+                reads,
+                [(_OUT[f"ENTRY({row}, {column})"], product[row, column]) for row in columns for column in group],
+            )
+            for group in self.groups
+        ]
+        writes = writes_to(_OUT, ca.mtimes(self.jacobian.T, vector))
+        return [*kernels, self._product("multiply_vector", "out = [A B]' in.", reads_from(_IN, vector), writes)]
 
-    def _feedback(self) -> Kernel:
-        x, gain, residual = ca.SX.sym("x", self.nx), ca.SX.sym("gain", self.nu, self.nx), ca.SX.sym("residual", self.nu)
+    def _apply_gain(self) -> Kernel:
+        x, gain = ca.SX.sym("x", self.nx), ca.SX.sym("gain", self.nu, self.nx)
+        residual = ca.SX.sym("residual", self.nu)
         reads = reads_from(_IN, x) + [(residual[a], self.space.residual["k", a]) for a in range(self.nu)]
         reads += [(gain[a, i], self.space.gain["k", a, i]) for a in range(self.nu) for i in range(self.nx)]
         sums = stack([self._sum([residual[a], *entries(gain[a, :].T * x)]) for a in range(self.nu)])
@@ -73,11 +104,7 @@ class Dynamics:
         chains = min(4, 1 + len(terms) // 5) if self.space.lanes > 1 else 1
         return sum((sum(terms[chain::chains], ca.SX(0)) for chain in range(chains)), ca.SX(0))
 
-    def _tile(self, buffer: Buffer, row: int) -> Place:
-        return buffer.across(f"{row} * TILE") if self.space.tile > 1 else buffer[row]
-
-    def _kernel(self, name: str, doc: str, reads: list, writes: list, in_read_order: bool = False) -> Kernel:
-        # The terms come first, so that the order of reading is that of `reads`.
-        reads = reads_from(DYNAMICS, self.terms.symbols) + reads
+    def _product(self, name: str, doc: str, reads: Reads, writes: Writes) -> Kernel:
+        reads = reads_from(DYNAMICS, self.symbols) + reads  # these first, so that `reads` sets the order
         arguments = (DYNAMICS, _IN, _OUT)
-        return Kernel(name, doc, reads, writes, arguments, False, self.is_small, in_read_order)
+        return Kernel(name, doc, reads, writes, arguments, on_workspace=False, inline=self.is_small, in_read_order=True)

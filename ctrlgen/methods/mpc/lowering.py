@@ -7,7 +7,7 @@ import numpy as np
 from ctrlgen.methods.controller import Controller
 from ctrlgen.methods.mpc.dynamics import Dynamics
 from ctrlgen.methods.mpc.nominal import legal_input, operating_point
-from ctrlgen.methods.mpc.plan_kernels import guess_kernel, move_kernel, simulate_kernel
+from ctrlgen.methods.mpc.plan_kernels import guess_kernel, move_kernel
 from ctrlgen.methods.mpc.problem import Problem
 from ctrlgen.methods.mpc.scaling import Scaling, find_scaling
 from ctrlgen.methods.mpc.stage_kernels import StageKernels
@@ -16,8 +16,8 @@ from ctrlgen.methods.shell import Reads, Shell
 from ctrlgen.program.program import Buffer, Kernel, Machine, Macro, Program, Role
 from ctrlgen.symbolic import entries
 
-ROUTINES = ("solver", "riccati", "rows", "active_set", "interior_point", "line_search", "sqp", "warm_start")
 SOLVE_ITERATIONS = 500
+SOLVE_SWEEPS = 10_000
 
 # Each with its values in float32 and float64. Sizes are in the problem's own units: see scaling.py.
 _SETTINGS: dict[str, tuple[float, float, str]] = {
@@ -41,9 +41,9 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
     problem = replace(problem, limits=shell.limits)
     space = Workspace(problem, shell, machine)
     parameters, previews = _lane_parameters(problem, shell, space)
-    dynamics = Dynamics(problem.model, space)
-    path = StageKernels(problem, space, scaling, parameters, dynamics)
-    terminal = StageKernels(problem, space, scaling, shell.parameter_reads("N"), None)
+    dynamics = Dynamics(problem, space)
+    path = StageKernels(problem, space, scaling, (parameters, shell.parameter_reads("k")), dynamics)
+    terminal = StageKernels(problem, space, scaling, (shell.parameter_reads("N"),) * 2, None)
     guess, guess_passes = guess_kernel(problem, space, parameters)
     out = Buffer("scale", Role.ARGUMENT, (1,))
     doc = "How far the parameters have scaled the cost's curvature."
@@ -61,7 +61,9 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
         Macro("STEP_ITERATIONS", iterations),
         Macro("FIXED_ITERATIONS", int(problem.iterations is not None), "whether a step always does them all"),
         Macro("SOLVE_ITERATIONS", max(SOLVE_ITERATIONS, iterations)),
-        Macro("HAS_CURVATURE", int(path.has_curvature or terminal.has_curvature), "beyond Gauss-Newton's"),
+        Macro("STEP_SWEEPS", problem.max_sweeps),
+        Macro("SOLVE_SWEEPS", max(SOLVE_SWEEPS, problem.max_sweeps)),
+        Macro("HAS_CURVATURE", int(path.curvature.nnz() + terminal.curvature.nnz() > 0), "beyond Gauss-Newton's"),
         Macro("GUESS_PASSES", guess_passes, "that improve the default guess of the input"),
         Macro("FIRST_ROW_CULPRIT", len(shell.interface.culprits) - len(problem.general_slots)),
     ]
@@ -71,24 +73,26 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
         *terminal.kernels(),
         *dynamics.kernels(),
         move_kernel(problem, space, parameters),
-        simulate_kernel(problem, shell),
         guess,
         cost_scale,
     )
     choices = {
-        "vector_sweep": space.tile > 1,
+        "vector_sweep": space.has_vector_sweep,
         "has_vectors": machine.lanes > 1,
         "groups": dynamics.groups,
         "previews": previews,
         "guesses": _guessed_parts(problem),
     }
+    products = "vector_products" if space.has_vector_sweep else "scalar_products"
+    programme = ("rows", "active_set", "interior_rows", "interior_point")
+    routines = ("solver", products, "riccati", *programme, "line_search", "sqp", "warm_start")
     return Program(
         shell.interface,
         machine,
         (*shell.macros, *space.macros, *settings),
         (*shell.buffers, *space.buffers, *_tables(problem, space, scaling, machine)),
         kernels,
-        tuple(f"mpc/{name}.c.jinja" for name in ROUTINES),
+        tuple(f"mpc/{name}.c.jinja" for name in routines),
         choices,
         preamble=("mpc/layout.c.jinja",),
     )

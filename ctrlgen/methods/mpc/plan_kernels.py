@@ -5,8 +5,8 @@ import casadi as ca
 from ctrlgen.methods.mpc.problem import Problem
 from ctrlgen.methods.mpc.stage_kernels import LENGTH
 from ctrlgen.methods.mpc.workspace import Workspace
-from ctrlgen.methods.shell import Reads, Shell, reads_from, writes_to
-from ctrlgen.program.program import STAGE, Buffer, Kernel, Place, Role
+from ctrlgen.methods.shell import Reads
+from ctrlgen.program.program import STAGE, Kernel, Place
 from ctrlgen.symbolic import entries
 
 _COUPLED_PASSES = 30
@@ -21,13 +21,6 @@ def move_kernel(problem: Problem, space: Workspace, parameters: Reads) -> Kernel
     writes = [(space.plan.across(i, "k"), value) for i, value in enumerate(moved)]
     doc = "plan += length * step, from stage k."
     return Kernel("move_plan", doc, [*reads, *parameters, (length, Place(LENGTH))], writes, (STAGE, LENGTH))
-
-
-def simulate_kernel(problem: Problem, shell: Shell) -> Kernel:
-    z = Buffer("z", Role.ARGUMENT, (1,))
-    reads = reads_from(z, problem.model.signals) + shell.parameter_reads("k")
-    doc = "Replaces the state in z by the one after stage k."
-    return Kernel("simulate", doc, reads, writes_to(z, problem.model.next_state), (STAGE, z))
 
 
 def guess_kernel(problem: Problem, space: Workspace, parameters: Reads) -> tuple[Kernel, int]:

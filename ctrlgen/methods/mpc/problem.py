@@ -42,6 +42,7 @@ class Problem:
     guess: Guess | None
     iterations: int | None
     max_iterations: int
+    max_sweeps: int
 
     @cached_property
     def general_slots(self) -> list[Slot]:

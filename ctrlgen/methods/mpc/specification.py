@@ -23,6 +23,7 @@ from ctrlgen.specification.parameter import require_declared
 from ctrlgen.symbolic import stack
 
 MAX_HORIZON = 20_000
+SWEEPS_AN_ITERATION, SWEEPS_A_STEP = 100, 1000  # the default work budget
 MAX_DERIVATIVE_WORK = 2_000_000  # operations in a stage, times states and inputs
 
 
@@ -31,6 +32,7 @@ class MPC(Controller):
     """Nonlinear model predictive control over `horizon` stages.
 
     A step iterates to tolerance, at most `max_iterations` times; with `iterations` it does exactly that many.
+    `max_sweeps` caps its Riccati sweeps, over all iterations.
     `initial_guess` is inputs, or a pair (states, inputs): each one vector for all stages, or one row a stage.
     """
 
@@ -42,6 +44,7 @@ class MPC(Controller):
     iterations: int | None = None
     max_iterations: int = 50
     initial_guess: Any = None
+    max_sweeps: int | None = None
 
     def __post_init__(self) -> None:
         self._check_model()
@@ -56,6 +59,7 @@ class MPC(Controller):
             terminal_constraints=as_tuple(self.terminal_constraints),
             iterations=None if self.iterations is None else checks.count(self.iterations, "iterations", 1, 10_000),
             max_iterations=checks.count(self.max_iterations, "max_iterations", 1, 10_000),
+            max_sweeps=None if self.max_sweeps is None else checks.count(self.max_sweeps, "max_sweeps", 1, 10_000),
             initial_guess=self._read_guess(),
         )
         require_declared(self.stage_cost, "stage_cost", model.signals, "states, inputs and parameters")
@@ -82,7 +86,11 @@ class MPC(Controller):
             work = f"A step iterates to tolerance, at most {self.max_iterations} times."
         else:
             work = f"A step does exactly {self.iterations} iteration{'s' if self.iterations > 1 else ''}."
-        return (f"Model predictive control over {self.horizon} stages, by SQP on a Riccati sweep.", work)
+        return (
+            f"Model predictive control over {self.horizon} stages, by SQP on a Riccati sweep.",
+            work,
+            f"It makes at most {self._sweep_limit} sweeps.",
+        )
 
     def program(self, machine: Machine) -> Program:
         return lower(self, self._problem(), machine)
@@ -101,6 +109,10 @@ class MPC(Controller):
                 return [fault.message(where + ", so a plan that reaches it ends in NUMERICAL_FAILURE")]
         return []
 
+    @property
+    def _sweep_limit(self) -> int:
+        return self.max_sweeps or min(SWEEPS_AN_ITERATION * (self.iterations or self.max_iterations), SWEEPS_A_STEP)
+
     def _inspector(self) -> Inspector:
         formulas = self.formulas()
         if self.model.ode is not None:  # first, because its text is the user's own
@@ -118,6 +130,7 @@ class MPC(Controller):
             self.initial_guess,
             self.iterations,
             self.max_iterations,
+            self._sweep_limit,
         )
 
     def _read_guess(self) -> Guess | None:

@@ -1,6 +1,4 @@
-"""Kernels of one stage's cost and constraints: once for stages 0..N-1, across lanes, and once for stage N."""
-
-from collections.abc import Callable
+"""Kernels of one stage's cost and constraints: once for stages 0..N-1, and once for stage N."""
 
 import casadi as ca
 
@@ -12,201 +10,212 @@ from ctrlgen.methods.mpc.terms import Terms
 from ctrlgen.methods.mpc.workspace import Workspace
 from ctrlgen.methods.shell import Reads, Writes, writes_to
 from ctrlgen.program.program import STAGE, Buffer, Kernel, Place, Role
-from ctrlgen.symbolic import entries, stack
+from ctrlgen.symbolic import entries, operations_in, stack
 
 LENGTH = Buffer("length", Role.ARGUMENT)
 BLEND = Buffer("blend", Role.ARGUMENT)
-COST_SHARE = Buffer("cost_share", Role.ARGUMENT)
 MATRIX = Buffer("matrix", Role.ARGUMENT, (1,))
 VECTOR = Buffer("vector", Role.ARGUMENT, (1,))
 _INLINED_WRITES = 50  # up to so many, a kernel that the sweep calls is inlined
+_RECOMPUTED_NODES = 10  # up to so many sums, products and leaves, an entry is recomputed instead of stored
+_PLAIN = {ca.OP_ADD, ca.OP_SUB, ca.OP_MUL, ca.OP_NEG, ca.OP_TWICE, ca.OP_CONST}
 
 
 class StageKernels:
-    """`dynamics` holds [A B] and the gap f(z) - next x for a path stage, and is None for the terminal one."""
+    """`dynamics` is None for the terminal stage, whose kernels are all scalar.
+
+    Kernels that the sweep calls see one stage, and the others one stage a lane. `parameters` has the reads for both.
+    """
 
     def __init__(
-        self, problem: Problem, space: Workspace, scaling: Scaling, parameters: Reads, dynamics: Dynamics | None
+        self,
+        problem: Problem,
+        space: Workspace,
+        scaling: Scaling,
+        parameters: tuple[Reads, Reads],
+        dynamics: Dynamics | None,
     ) -> None:
         model = problem.model
         self.space, self.scaling, self.parameters, self.dynamics = space, scaling, parameters, dynamics
-        self.suffix = "stage" if dynamics else "terminal"
         self.nx = model.nx
         self.z = model.signals if dynamics else model.state
         self.cost = problem.stage_cost if dynamics else problem.terminal_cost
-        self.general = len(problem.general_slots)
-        path_rows = len(problem.limits.path)
         self.slots = {
             index: slot.row
-            for index, slot in enumerate(problem.slots)
-            if (not path_rows <= index < self.general if dynamics else slot.last == problem.horizon)
+            for index, slot in enumerate(problem.general_slots)
+            if (index < len(problem.limits.path) if dynamics else slot.last == problem.horizon)
         }
         self.rows = stack([row.expression for row in self.slots.values()])
         self.row_jacobian = ca.jacobian(self.rows, self.z)
-        self.multiplier = ca.SX.sym("multiplier", self.rows.numel())
-        self.step = ca.SX.sym("step", self.z.numel())
-        self.gradient = ca.SX.sym("gradient", self.z.numel())
+        self.multiplier, self.penalty, self.force = (
+            ca.SX.sym(name, self.rows.numel()) for name in ("multiplier", "penalty", "force")
+        )
+        self.step, self.blend = ca.SX.sym("step", self.z.numel()), ca.SX.sym("blend")
 
-        convex, remainder = self._split_hessian()
-        self.terms = Terms([ca.tril(convex), self.row_jacobian])
-        self.curvature = Terms([ca.tril(remainder)])
-        self.terms_buffer = self._allocate("terms", self.terms, "varying entries of the Hessian and of dc/dz")
-        self.curvature_buffer = self._allocate("curvature", self.curvature, "the rest of the Lagrangian's Hessian")
-        self.has_curvature = remainder.nnz() > 0
+        convex, remainder, light = self._split_hessian()
+        self.terms = Terms([ca.gradient(self.cost, self.z), ca.tril(convex), self.row_jacobian], self._is_cheap)
+        self.gradient, self.hessian, self.jacobian = self.terms.matrices
+        self.curvature_terms = Terms([ca.tril(remainder)])
+        self.curvature = self.blend * (self.curvature_terms.matrices[0] + ca.tril(light))
+        self.terms_buffer = self._allocate("terms", self.terms, "entries of the gradient, the Hessian and dc/dz")
+        self.curvature_buffer = self._allocate("curvature", self.curvature_terms, "the rest of the Hessian")
 
     def kernels(self) -> list[Kernel]:
-        return [
-            self._linearise(),
-            self._evaluate(),
-            self._find_curvature(),
-            self._add_model(),
-            self._add_curvature(),
-            self._find_change(),
-            self._follow_step(),
-            self._follow_curvature(),
-            self._find_gradient(),
-        ]
+        return [self._linearise(), self._evaluate(), *self._lane_kernels(), *self._sweep_kernels()]
 
-    def _split_hessian(self) -> tuple[ca.SX, ca.SX]:
-        """The Lagrangian's Hessian as a part that is usually convex, and the rest."""
+    def _split_hessian(self) -> tuple[ca.SX, ca.SX, ca.SX]:
+        """The Lagrangian's Hessian: a part that is usually convex, the rest to store, and the rest to recompute."""
         convex = gauss_newton_hessian(self.cost, self.z)
         exact = ca.hessian(self.cost, self.z)[0]
         remainder = exact - convex if ca.depends_on(exact, self.z) else ca.SX(*exact.shape)
-        lagrangian = ca.dot(self.dynamics.costate, self.dynamics.next_state) if self.dynamics else ca.SX(0)
-        for position, (index, row) in enumerate(self.slots.items()):
-            if index >= self.general:
-                continue
+        stored = light = ca.SX(0)
+        if self.dynamics and self.dynamics.has_light_curvature:
+            light = self.dynamics.lagrangian
+        elif self.dynamics:
+            stored = self.dynamics.lagrangian
+        for multiplier, row in zip(entries(self.multiplier), self.slots.values(), strict=True):
             hessian = None if row.equality else convex_quadratic_hessian(row.expression, self.z)
             if hessian is None:
-                lagrangian += self.multiplier[position] * row.expression
+                stored = stored + multiplier * row.expression
             else:
-                convex += self.multiplier[position] * hessian
-        return convex, ca.sparsify(remainder + ca.hessian(lagrangian, self.z)[0])
+                convex = convex + multiplier * hessian
+        return convex, ca.sparsify(remainder + ca.hessian(stored, self.z)[0]), ca.hessian(light, self.z)[0]
+
+    def _is_cheap(self, value: ca.SX) -> bool:
+        """Multipliers change while the programme is solved, so what depends on them is always stored."""
+        if ca.n_nodes(value) > _RECOMPUTED_NODES or (self.slots and ca.depends_on(value, self.multiplier)):
+            return False
+        return operations_in(value) <= _PLAIN
 
     def _linearise(self) -> Kernel:
-        space = self.space
-        reach = ca.mtimes(self.row_jacobian**2, ca.SX(self.scaling.reach[: self.z.numel()] ** 2))
-        writes = self._values(lambda value: value)
-        writes += self._write(space.gradient, ca.gradient(self.cost, self.z))
+        space, size = self.space, self.z.numel()
+        weight, first = ca.SX(self.scaling.weight[:size]), ca.SX.sym("first", size)
+        squares = [weight * (self.z - first), weight * self.z, ca.gradient(self.cost, self.z) / weight]
+        writes = self._values(self.cost, self._gap(), self.rows, *map(ca.sumsqr, squares))
         writes += self._write(self.terms_buffer, self.terms.values)
-        writes += self._write_rows(space.softness, reach)[: sum(index < self.general for index in self.slots)]
-        reads = self._point() + self._read_rows(space.multiplier, self.multiplier)
+        reach = ca.mtimes(self.row_jacobian**2, ca.SX(self.scaling.reach[:size] ** 2))
+        writes += self._write_rows(space.softness, reach)
+        reads = self._point() + [(symbol, space.plan[i, 0]) for i, symbol in enumerate(entries(first))]
         if not self.dynamics:
             return self._kernel("linearise", "Values and derivatives at the plan's end.", reads, writes)
-        writes += [
-            (DYNAMICS.across(f"{i} * LANES"), value) for i, value in enumerate(entries(self.dynamics.terms.values))
-        ]
-        return self._kernel(
-            "linearise", "Values and derivatives along the plan, from stage k.", reads, writes, DYNAMICS
-        )
+        writes += [(DYNAMICS.across(f"{i} * LANES"), value) for i, value in enumerate(entries(self.dynamics.values))]
+        doc = "Values and derivatives along the plan, from stage k."
+        return self._kernel("linearise", doc, reads, writes, DYNAMICS)
 
     def _evaluate(self) -> Kernel:
         length = ca.SX.sym("length")
-        reads = self._point() + self._read(self.space.step, self.step) + [(length, Place(LENGTH))]
+        reads = [*self._point(), *self._read(self.space.step, self.step), (length, Place(LENGTH))]
         point, step = self.z, self.step
         if self.dynamics:
             following = ca.SX.sym("next_step", self.nx)
             reads += self._read(self.space.step, following, "k + 1")
             point, step = ca.vertcat(point, self.dynamics.following), ca.vertcat(step, following)
-        writes = self._values(lambda value: ca.substitute(value, point, point + length * step))
+        cost, gap, rows = ca.substitute([self.cost, self._gap(), self.rows], [point], [point + length * step])
+        writes = self._values(cost, gap, rows)
+        writes += [(self.space.gap.across(i, 0), value) for i, value in enumerate(entries(gap))]
         return self._kernel("evaluate", "Values at plan + length * step.", reads, writes, LENGTH)
 
-    def _find_curvature(self) -> Kernel:
-        reads = self._point() + self._read_rows(self.space.multiplier, self.multiplier)
-        if self.dynamics:
-            reads += self._read(self.space.costate, self.dynamics.costate, "k + 1")
-        writes = self._write(self.curvature_buffer, self.curvature.values)
-        return self._kernel("find_curvature", "The second derivatives that Gauss-Newton leaves out.", reads, writes)
+    def _lane_kernels(self) -> list[Kernel]:
+        reads = self._point() + self._read(self.terms_buffer, self.terms.symbols)
+        reads += self._read(self.space.step, self.step)
+        bend = ca.bilin(ca.tril2symm(self.hessian), self.step)
+        return [
+            self._kernel(
+                "find_curvature",
+                "Second derivatives that Gauss-Newton leaves out.",
+                reads,
+                self._write(self.curvature_buffer, self.curvature_terms.values),
+            ),
+            self._kernel(
+                "find_change",
+                "How the step changes each row, to first order.",
+                reads,
+                self._write_rows(self.space.change, ca.mtimes(self.jacobian, self.step)),
+                inline=True,
+            ),
+            self._kernel(
+                "measure_step",
+                "The cost's slope and curvature along the step.",
+                reads,
+                self._measures(ca.dot(self.gradient, self.step), bend),
+            ),
+        ]
 
-    def _add_model(self) -> Kernel:
-        penalty, force = (ca.SX.sym(name, self.rows.numel()) for name in ("penalty", "force"))
-        hessian, jacobian = self.terms.matrices
-        reads = self._read(self.terms_buffer, self.terms.symbols, scalar=True)
-        reads += self._read(self.space.gradient, self.gradient, scalar=True)
-        reads += self._read_rows(self.space.penalty, penalty, scalar=True)
-        reads += self._read_rows(self.space.force, force, scalar=True)
-        if self.slots:
-            hessian = hessian + ca.tril(ca.mtimes([jacobian.T, ca.diag(penalty), jacobian]))
-        bordered = ca.vertcat(hessian, (self.gradient + ca.mtimes(jacobian.T, force)).T)
-        return self._accumulate("add_model", "Adds the quadratic cost, and that of the rows.", reads, bordered)
-
-    def _add_curvature(self) -> Kernel:
-        blend = ca.SX.sym("blend")
-        reads = [*self._read(self.curvature_buffer, self.curvature.symbols, scalar=True), (blend, Place(BLEND))]
-        addition = blend * self.curvature.matrices[0]
-        return self._accumulate("add_curvature", "Adds a share of the remaining curvature.", reads, addition, BLEND)
-
-    def _find_change(self) -> Kernel:
-        reads = self._read(self.terms_buffer, self.terms.symbols) + self._read(self.space.step, self.step)
-        writes = self._write_rows(self.space.change, ca.mtimes(self.terms.matrices[1], self.step))
-        return self._kernel("find_change", "How the step changes each row, to first order.", reads, writes, inline=True)
-
-    def _follow_step(self) -> Kernel:
+    def _sweep_kernels(self) -> list[Kernel]:
         space = self.space
-        reads = self._read(self.terms_buffer, self.terms.symbols) + self._read(space.step, self.step)
-        push = ca.mtimes(ca.tril2symm(self.terms.matrices[0]), self.step)
-        writes = self._write(space.gradient, self.gradient + push)
-        writes += [(self._place(space.stage_cost), ca.dot(self.gradient, self.step))]
-        writes += [(self._place(space.stage_gap), ca.dot(push, self.step))]
-        doc = "The cost's slope and curvature along the step; moves the gradient to the step's end."
-        return self._kernel("follow_step", doc, reads + self._read(space.gradient, self.gradient), writes)
+        reads = [*self._point(scalar=True), (self.blend, Place(BLEND))]
+        for buffer, symbols in (
+            (self.terms_buffer, self.terms.symbols),
+            (self.curvature_buffer, self.curvature_terms.symbols),
+            (space.step, self.step),
+        ):
+            reads += self._read(buffer, symbols, scalar=True)
+        reads += self._read_rows(space.penalty, self.penalty, True) + self._read_rows(space.force, self.force, True)
 
-    def _follow_curvature(self) -> Kernel:
-        blend = ca.SX.sym("blend")
-        reads = self._read(self.curvature_buffer, self.curvature.symbols) + self._read(self.space.step, self.step)
-        reads += [*self._read(self.space.gradient, self.gradient), (blend, Place(BLEND))]
-        push = blend * ca.mtimes(ca.tril2symm(self.curvature.matrices[0]), self.step)
-        writes = self._write(self.space.gradient, self.gradient + push)
-        return self._kernel("follow_curvature", "Moves the gradient by the remaining curvature.", reads, writes, BLEND)
+        forces = ca.mtimes(self.jacobian.T, self.force)
+        penalties = ca.mtimes(self.jacobian.T, ca.mtimes(ca.diag(self.penalty), self.jacobian)) if self.slots else None
+        hessian = self.hessian if penalties is None else self.hessian + ca.tril(penalties)
+        model = ca.vertcat(hessian, (self.gradient + forces).T)
+        gradient = self.gradient + ca.mtimes(ca.tril2symm(self.hessian), self.step)
+        bend = ca.mtimes(ca.tril2symm(self.curvature), self.step)
+        doc = "The gradient of the rows' forces."
+        return [
+            self._add("add_model", "Adds the quadratic cost, and that of the rows.", reads, model, MATRIX),
+            self._add("add_curvature", "Adds a share of the other curvature.", reads, self.curvature, BLEND, MATRIX),
+            self._kernel("find_forces", doc, reads, writes_to(VECTOR, forces), VECTOR, inline=True),
+            self._add("add_gradient", "Adds the quadratic cost's gradient at the step's end.", reads, gradient, VECTOR),
+            self._add("add_bend", "Adds what the other curvature changes in it.", reads, bend, BLEND, VECTOR),
+        ]
 
-    def _find_gradient(self) -> Kernel:
-        share, force = ca.SX.sym("cost_share"), ca.SX.sym("force", self.rows.numel())
-        reads = [*self._read(self.terms_buffer, self.terms.symbols, scalar=True), (share, Place(COST_SHARE))]
-        reads += self._read(self.space.gradient, self.gradient, scalar=True)
-        reads += self._read_rows(self.space.force, force, scalar=True)
-        writes = writes_to(VECTOR, share * self.gradient + ca.mtimes(self.terms.matrices[1].T, force))
-        doc = "A share of the cost's gradient, plus the rows' forces."
-        return self._kernel("find_gradient", doc, reads, writes, COST_SHARE, VECTOR, inline=True)
+    def _gap(self) -> ca.SX:
+        return self.dynamics.gap if self.dynamics else ca.SX(0, 1)
 
-    def _values(self, moved: Callable[[ca.SX], ca.SX]) -> Writes:
-        """The cost, the weighted gap, the rows and the weights of soft ones, at a point that `moved` gives."""
-        gap = ca.dot(ca.SX(self.scaling.weight[: self.nx]), ca.fabs(self.dynamics.gap)) if self.dynamics else ca.SX(0)
-        values = moved(ca.vertcat(self.cost, gap, self.rows))
-        writes = [(self._place(self.space.stage_cost), values[0]), (self._place(self.space.stage_gap), values[1])]
-        writes += self._write_rows(self.space.value, values[2:, 0])
+    def _values(self, cost: ca.SX, gap: ca.SX, rows: ca.SX, *sizes: ca.SX) -> Writes:
+        """The measures, the rows, and the weights of the soft ones."""
+        weighted_gap = ca.dot(ca.SX(self.scaling.weight[: self.nx]), ca.fabs(gap)) if self.dynamics else ca.SX(0)
+        writes = self._measures(cost, weighted_gap, *sizes) + self._write_rows(self.space.value, rows)
         soft = [(index, row.weight) for index, row in self.slots.items() if row.weight is not None]
         return writes + [(self._place(self.space.ceiling, index), weight) for index, weight in soft]
 
-    def _point(self) -> Reads:
-        following = self._read(self.space.plan, self.dynamics.following, "k + 1") if self.dynamics else []
-        return self._read(self.space.plan, self.z) + following + self.parameters
+    def _measures(self, *values: ca.SX) -> Writes:
+        return [(Place(self.space.measure, (i, 0), bool(self.dynamics)), value) for i, value in enumerate(values)]
 
-    def _accumulate(self, name: str, doc: str, reads: Reads, addition: ca.SX, *arguments: Buffer) -> Kernel:
-        writes = []
-        for row, column, value in zip(*addition.sparsity().get_triplet(), addition.nonzeros(), strict=True):
-            place, before = MATRIX[f"ENTRY({row}, {column})"], ca.SX.sym("entry")
-            reads.append((before, place))
-            writes.append((place, before + value))
-        return self._kernel(name, doc, reads, writes, *arguments, MATRIX, inline=len(writes) <= _INLINED_WRITES)
+    def _point(self, scalar: bool = False) -> Reads:
+        """The plan, the multipliers and the parameters."""
+        reads = self._read(self.space.plan, self.z, scalar=scalar) + self.parameters[scalar]
+        if self.dynamics:
+            reads += self._read(self.space.plan, self.dynamics.following, "k + 1", scalar)
+            reads += self._read(self.space.costate, self.dynamics.costate, "k + 1", scalar)
+        return reads + self._read_rows(self.space.multiplier, self.multiplier, scalar)
+
+    def _add(self, name: str, doc: str, reads: Reads, addition: ca.SX, *arguments: Buffer) -> Kernel:
+        """Adds the nonzeros of `addition` to the last argument."""
+        target, before = arguments[-1], ca.SX.sym("entry", addition.nnz())
+        indices = zip(*addition.sparsity().get_triplet(), strict=True)
+        places = [target[f"ENTRY({row}, {column})" if target is MATRIX else row] for row, column in indices]
+        writes = list(zip(places, entries(before + stack(addition.nonzeros())), strict=True))
+        reads = reads + list(zip(entries(before), places, strict=True))
+        is_short = len(writes) <= _INLINED_WRITES and BLEND not in arguments
+        return self._kernel(name, doc, reads, writes, *arguments, inline=is_short or not writes)
 
     def _kernel(
         self, name: str, doc: str, reads: Reads, writes: Writes, *arguments: Buffer, inline: bool = False
     ) -> Kernel:
-        stage = (STAGE,) if self.dynamics else ()
-        return Kernel(f"{name}_{self.suffix}", doc, reads, writes, (*stage, *arguments), inline=inline)
+        suffix, stage = ("stage", (STAGE,)) if self.dynamics else ("terminal", ())
+        return Kernel(f"{name}_{suffix}", doc, reads, writes, (*stage, *arguments), inline=inline or not writes)
 
     def _allocate(self, name: str, terms: Terms, doc: str) -> Buffer:
         if self.dynamics:
             return self.space.by_stage(name, terms.values.numel(), doc)
         return self.space.scratch(f"terminal_{name}", (terms.values.numel(),), "likewise, at stage N")
 
-    def _place(self, buffer: Buffer, *entry: int, stage: str = "k", scalar: bool = False) -> Place:
+    def _place(self, buffer: Buffer, entry: int, stage: str = "k", scalar: bool = False) -> Place:
         if self.dynamics:
-            return Place(buffer, (*entry, stage), lanes=not scalar)
-        return Place(buffer, entry if len(entry) == len(buffer.shape) else (*entry, "N"))
+            return Place(buffer, (entry, stage), lanes=not scalar)
+        return buffer[entry] if len(buffer.shape) == 1 else buffer[entry, "N"]
 
     def _read(self, buffer: Buffer, symbols: ca.SX, stage: str = "k", scalar: bool = False) -> Reads:
-        return [(s, self._place(buffer, i, stage=stage, scalar=scalar)) for i, s in enumerate(entries(symbols))]
+        return [(s, self._place(buffer, i, stage, scalar)) for i, s in enumerate(entries(symbols))]
 
     def _read_rows(self, buffer: Buffer, symbols: ca.SX, scalar: bool = False) -> Reads:
         return [(s, self._place(buffer, i, scalar=scalar)) for i, s in zip(self.slots, entries(symbols), strict=True)]

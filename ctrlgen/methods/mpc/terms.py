@@ -1,4 +1,6 @@
-"""Storing only what varies in a sparse matrix."""
+"""Storing only what is worth storing of sparse matrices."""
+
+from collections.abc import Callable
 
 import casadi as ca
 
@@ -8,15 +10,15 @@ from ctrlgen.symbolic import stack
 class Terms:
     """One kernel stores `values`; others read them as `symbols` and use `matrices`, the originals in those terms.
 
-    Constants stay constants, and entries that are equal or opposite share a slot.
+    Entries that are equal or opposite share a slot. Constants, and entries that `is_recomputed`, stay as they are.
     """
 
-    def __init__(self, originals: list[ca.SX]) -> None:
+    def __init__(self, originals: list[ca.SX], is_recomputed: Callable[[ca.SX], bool] = lambda _: False) -> None:
         nonzeros = ca.cse(stack([stack(matrix.nonzeros()) for matrix in originals])).nonzeros()
         symbols: dict[int, ca.SX] = {}
         values, replacements = [], []
         for value in nonzeros:
-            if value.is_constant():
+            if value.is_constant() or is_recomputed(value):
                 replacements.append(value)
                 continue
             is_negated = value.op() == ca.OP_NEG

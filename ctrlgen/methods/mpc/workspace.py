@@ -4,6 +4,8 @@ Most arrays are [entry][stage], so that one vector holds an entry at several sta
 one stage at a time is [stage][entry].
 """
 
+import casadi as ca
+
 from ctrlgen.methods.mpc.problem import Problem
 from ctrlgen.methods.shell import Shell
 from ctrlgen.program.program import Buffer, Machine, Macro, Role
@@ -21,56 +23,74 @@ class Workspace:
         self.buffers: list[Buffer] = []
         self.lanes = machine.lanes
         nx, nu, n = problem.model.nx, problem.model.nu, problem.horizon
-        self.tile = 1 if nx + nu <= SCALAR_SWEEP_SIGNALS else machine.lanes
+        self.has_vector_sweep = machine.lanes > 1 and nx + nu > SCALAR_SWEEP_SIGNALS
+        self.columns = 1 if machine.lanes > 1 else _block_columns(nx, nx + nu)
         self.checkpoint_stages = _checkpoint_stages(n, dense=machine.lanes > 1)
 
-        stride = round_up(n + 2, self.lanes)
+        stride = round_up(round_up(n, self.lanes) + 1, self.lanes)
         if stride % 64 == 0 and self.lanes > 1:
             stride += self.lanes  # rows a power of two apart would share their cache sets
         self.nz = self.size("NZ", nx + nu, "z = (x, u)")
         self.n = self.size("N", n, "stages")
-        self.stride = self.size("STRIDE", stride, "stages 0..N and one spare, padded to whole vectors")
-        general = self.size("GENERAL_ROWS", len(problem.general_slots), "constraints c(z) <= 0 or == 0")
-        self.rows = self.size("ROWS", len(problem.slots), "those, then the input bounds")
-        pitch = self.size("PITCH", round_up(nx + nu + 1, self.tile), "rows of a matrix in the sweep")
-        value_size = self.size("VALUE_SIZE", int(pitch.value) * round_up(nx + 1, self.tile), "entries of [P p]")
-        model_size = int(pitch.value) * round_up(nx + nu, self.tile)
-        checkpoints = self.size("CHECKPOINTS", len(self.checkpoint_stages))
+        self.stride = self.size("STRIDE", stride, "stages 0..N, padded to whole vectors")
+        self._add_plan(shell)
+        self._add_rows(problem, shell)
+        self._add_sweep(shell)
 
+    def _add_plan(self, shell: Shell) -> None:
         self.plan = self.memory("plan", (self.nz, self.stride), "states, then inputs, by stage")
-        self.multiplier = self.memory("multiplier", (self.rows, self.stride), "of each row")
         self.memory("damping", (), "added to the Hessian, in the problem's own units")
         self.memory("phase", (), "whether there is a plan, and whether its first input is spent", "int32_t")
-
+        self.memory("prepared_at", (), "where the scratch holds a preparation for the next step, or 0", "int32_t")
         self.step = self.by_stage("step", self.nz, "dz, the solution of the quadratic programme")
-        self.gradient = self.by_stage("gradient", self.nz, "of the cost")
         self.costate = self.by_stage("costate", shell.nx, "multipliers of the dynamics")
-        self.by_stage("clamp", shell.nu, "-1 or 1 if an input is held on its lower or upper bound, else 0")
-        self.by_stage("descent", shell.nu, "minus the cost's slope in an input, which presses it on its bound")
-        self.stage_cost = self.scratch("stage_cost", (self.stride,), "or, along a step, its slope")
-        self.stage_gap = self.scratch(
-            "stage_gap", (self.stride,), "weighted |f(z) - next x| or, along a step, curvature"
-        )
+        self.gap = self.scratch("gap", (shell.nx, self.lanes), "f(z) - next x, where the plan was last evaluated")
+        self.measure = self.scratch("measure", (5, self.lanes), "of the stages that a kernel last saw")
 
-        self.value = self.by_stage("value", self.rows, "c(z)")
-        self.change = self.by_stage("change", self.rows, "of c, along the step")
-        self.penalty = self.by_stage("penalty", self.rows, "the sweep's cost of a row is penalty change^2 / 2 ...")
-        self.force = self.by_stage("force", self.rows, "... plus force change")
+    def _add_rows(self, problem: Problem, shell: Shell) -> None:
+        general = self.size("GENERAL_ROWS", len(problem.general_slots), "constraints c(z) <= 0 or == 0")
+        rows = self.size("ROWS", len(problem.slots), "those, then the input bounds")
+        bounds = ca.vertcat(problem.limits.input_lower, problem.limits.input_upper)
+        bounds_vary = any(p.per_stage and ca.depends_on(bounds, p.column) for p in problem.parameters)
+        limit_stages = self.size("LIMIT_STAGES", self.stride.value if bounds_vary else 1, "with their own input bounds")
+
+        self.multiplier = self.memory("multiplier", (rows, self.stride if rows.value else self.lanes), "of each row")
+        self.value = self.by_stage("value", general, "c(z)")
+        self.change = self.by_stage("change", general, "of c, along the step")
+        self.penalty = self.by_stage("penalty", general, "the sweep's cost of a row is penalty change^2 / 2 ...")
+        self.force = self.by_stage("force", general, "... plus force change")
         self.softness = self.by_stage("softness", general, "the inverse of a row's penalty while it is active")
         self.ceiling = self.by_stage("ceiling", general, "the largest multiplier: beyond it, a row gives way")
-        self.by_stage("dual", self.rows, "interior point: the multiplier")
-        self.by_stage("slack", self.rows, "interior point: how far a row is from its limit")
+        self.scratch("limit", (2, shell.nu, limit_stages), "lower and upper bounds of the inputs")
+        self.by_stage("clamp", shell.nu, "-1 or 1 if an input is held on its lower or upper bound, else 0")
+        self.by_stage("input_penalty", shell.nu, "interior point: the penalties of both bounds together")
+        self.by_stage("input_force", shell.nu, "of both bounds together")
+        self.by_stage("slack", rows, "interior point: how far a row is from its limit")
         self.by_stage("excess", general, "interior point: how far a row has given way")
-        self.by_stage("predicted", self.rows, "interior point: the predictor's change in the multiplier")
-        self.scratch("row_reach", (self.rows,), "how far a row can be moved for a cost of about 1")
+        self.by_stage("predicted", rows, "interior point: the predictor's change in the multiplier")
+        self.scratch("row_reach", (rows,), "how far a row can be moved for a cost of about 1")
         self.scratch("price", (general,), "of a hard row's violation, in the merit function")
 
-        self.cost_to_go = self.scratch("cost_to_go", (value_size,), "[P p; p']")
-        self.scratch("product", (model_size,), "[P p]' [A B]")
-        self.scratch("model", (model_size,), "the lower triangle of Q_zz, and below it Q_z")
-        self.scratch("checkpoint", (checkpoints, value_size), "cost_to_go at some stages")
-        self.gain = self.scratch("gain", (self.n, shell.nu, round_up(nx, self.tile)), "rows of Q_ux, after elimination")
-        self.scratch("coupling", (self.n, shell.nu, shell.nu), "upper triangle of Q_uu, likewise; below it, unused")
+    def _add_sweep(self, shell: Shell) -> None:
+        nx, nu, nz = int(shell.nx.value), int(shell.nu.value), int(self.nz.value)
+        if self.has_vector_sweep:
+            pitch = round_up(nz + 1, self.lanes)
+            self.size("PITCH", pitch, "rows of a matrix in the sweep")
+            matrix = product = pitch * round_up(nz, self.lanes)
+            cost_to_go, gain_columns = pitch * round_up(nx + 1, self.lanes), round_up(nx, self.lanes)
+            self.scratch("tile", (pitch * self.lanes,), "one tile of columns, before it is transposed")
+        else:
+            pitch = round_up(nz, self.columns)
+            self.size("PITCH", pitch, "columns of a matrix in the sweep")
+            self.size("COLUMNS", self.columns, "that a product takes at a time")
+            matrix, product = pitch * max(pitch, nz + 1), pitch * round_up(nx, self.columns)
+            cost_to_go, gain_columns = pitch * (nx + 1), nx
+        checkpoints = self.size("CHECKPOINTS", len(self.checkpoint_stages))
+        self.scratch("matrix", (matrix,), "the cost-to-go and the model Q in turn")
+        self.scratch("product", (product,), "P [A B]")
+        self.scratch("checkpoint", (checkpoints, cost_to_go), "the cost-to-go at some stages")
+        self.gain = self.scratch("gain", (self.n, shell.nu, gain_columns), "rows of Q_ux, after elimination")
+        self.scratch("coupling", (self.n, nu * (nu + 1) // 2), "the upper triangle of Q_uu, likewise")
         self.scratch("inverse", (self.n, shell.nu), "of each pivot, or 0 if the input is clamped")
         self.residual = self.scratch("residual", (self.n, shell.nu), "Q_u, after elimination")
 
@@ -91,10 +111,15 @@ class Workspace:
         return self.scratch(name, (entries, self.lanes if is_empty else self.stride), doc)
 
 
+def _block_columns(nx: int, nz: int) -> int:
+    """Of w columns at a time, a multiplication needs 2 / w loads. Padding to w wastes some, and 16 sums fill the FPU."""
+    return min(range(1, 5), key=lambda w: (round_up(nx, w) + (round_up(nz, w) + w) / 2) * (1 + 2 / w))
+
+
 def _checkpoint_stages(horizon: int, dense: bool) -> list[int]:
     """Active sets change mostly in the first stages, so a sweep can restart from these, which thin out."""
-    stages, stage = [], 2 if dense else 4
+    stages, stage = [], 2 if dense else 6
     while stage < horizon - 1:
         stages.append(stage)
-        stage = stage * 8 // 5 if dense else stage * 3
+        stage = stage * 8 // 5 if dense else stage * 4
     return stages
