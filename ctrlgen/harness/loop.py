@@ -34,6 +34,8 @@ class Trace:
     inputs: np.ndarray  # (T, nu)
     info: np.ndarray  # (T, INFO_FIELDS)
     seconds: np.ndarray  # (T,)
+    instructions: np.ndarray | None  # (T,), on an emulated target
+    start_up_instructions: int | None
     first_messages: dict[StatusCode, tuple[int, str]]  # of each status but OK, with its step
 
     def along(self, formula: ca.SX) -> np.ndarray:
@@ -63,12 +65,14 @@ def run_loop(built: Built, world: World, scenario: Scenario, held: dict[str, np.
 
     record = np.empty((steps + 1, plant.record.size))
     info, seconds = np.zeros((steps, len(INFO_FIELDS)), np.int32), np.zeros(steps)
+    instructions, start_up = np.zeros(steps, np.int64) if built.target.is_emulated else None, None
     measurement = np.zeros(nx, built.precision)
     messages: dict[StatusCode, tuple[int, str]] = {}
     with np.errstate(over="ignore"):  # a measurement beyond float32 becomes infinite, for the controller to refuse
         for step in range(steps + 1):
-            if step % _BLOCK == 0:
+            if step % _BLOCK == 0 or instructions is not None:
                 progress(f"Simulating step {step:,} of {steps:,}")
+            if step % _BLOCK == 0:
                 block = np.hstack([column[step : min(step + _BLOCK, steps + 1)] for column in columns])
             plant.given[:] = block[step % _BLOCK]
             plant.sense()
@@ -78,10 +82,13 @@ def run_loop(built: Built, world: World, scenario: Scenario, held: dict[str, np.
             measurement[:] = plant.measurement
             if step == 0 and horizon is not None:
                 built.solve(measurement)
+                start_up = built.instructions
             start = perf_counter()
             applied = built.step(measurement)
             seconds[step] = perf_counter() - start
             info[step] = built.info
+            if instructions is not None:
+                instructions[step] = built.instructions or 0
             if (code := info.item(step, _STATUS)) and code not in messages:
                 messages[StatusCode(code)] = step, built.status.message
             plant.input[:] = applied
@@ -100,6 +107,8 @@ def run_loop(built: Built, world: World, scenario: Scenario, held: dict[str, np.
         inputs[:step],
         info[:step],
         seconds[:step],
+        None if instructions is None else instructions[:step],
+        start_up,
         messages,
     )
 

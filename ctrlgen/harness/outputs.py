@@ -1,4 +1,4 @@
-"""Writing a simulation's plot and CSV whole or not at all, and never over a file of the user's."""
+"""Writing plots, logs and reports whole or not at all, and never over a file of the user's."""
 
 import contextlib
 import functools
@@ -8,22 +8,24 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from ctrlgen.errors import BuildError
 from ctrlgen.harness import csv_log, plot
 from ctrlgen.harness.result import Simulation
 
 _SEARCHED = 2**24  # bytes at the start of a file in which to look for its mark
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Output:
+class Output(Generic[Result]):
     path: Path
     mark: re.Pattern[bytes]  # found in a file of this kind that ctrlgen wrote
-    write: Callable[[Simulation, Path], None]
+    write: Callable[[Result, Path], None]
 
 
-def planned_outputs(plot_path: Path | None, csv_path: Path | None, title: str) -> list[Output]:
+def planned_outputs(plot_path: Path | None, csv_path: Path | None, title: str) -> list[Output[Simulation]]:
     """Checks now what would stop the writing later."""
     outputs = []
     if plot_path:
@@ -35,28 +37,28 @@ def planned_outputs(plot_path: Path | None, csv_path: Path | None, title: str) -
     if len({os.path.realpath(output.path) for output in outputs}) < len(outputs):
         raise BuildError(f"The plot and the CSV would both be {csv_path}. Give each its own name.")
     for output in outputs:
-        _check(output)
+        check_output(output)
     return outputs
 
 
-def write_outputs(outputs: list[Output], run: Simulation) -> None:
+def write_outputs(outputs: list[Output[Result]], result: Result) -> None:
     """Every file is written in full before any old one is replaced."""
     with contextlib.ExitStack() as cleanup:
         staged = []
         for output in outputs:
-            _check(output)
+            check_output(output)
             with _writing(output.path):
                 target = output.path.resolve()
                 target.parent.mkdir(parents=True, exist_ok=True)
                 folder = cleanup.enter_context(tempfile.TemporaryDirectory(dir=target.parent, prefix=".ctrlgen-"))
-                output.write(run, Path(folder, output.path.name))
+                output.write(result, Path(folder, output.path.name))
                 staged.append((Path(folder, output.path.name), target))
         for source, target in staged:
             with _writing(target):
                 source.replace(target)
 
 
-def _check(output: Output) -> None:
+def check_output(output: Output[Result]) -> None:
     path = output.path
     with _writing(path):
         if path.is_dir():

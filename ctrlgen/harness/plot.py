@@ -1,8 +1,10 @@
 """A simulation as small multiples over time: states, inputs and the parameters that the scenario sets."""
 
+import contextlib
 import math
 import re
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,8 +30,8 @@ MARKS = {
     ".pdf": re.compile(rb"/Creator \(" + _CREATOR.encode() + rb"\)\s*/Producer \(Matplotlib"),
 }
 
-_COLOURS = {"state": "#1f63a8", "input": "#1a8a5a", "parameter": "#7a4fa8"}
-_BAND_COLOURS = ("white", "#e8c400", "#f07818", "#e377c2", "#8c564b", "#d62728", "#7f7f7f")  # by status
+COLOURS = {"state": "#1f63a8", "input": "#1a8a5a", "parameter": "#7a4fa8", "cost": "#b3541e"}
+BAND_COLOURS = ("white", "#e8c400", "#f07818", "#e377c2", "#8c564b", "#d62728", "#7f7f7f")  # by status
 _STYLE = {
     "text.parse_math": False,
     "font.size": 9,
@@ -47,26 +49,34 @@ _MAX_PARAMETER_PANELS = 12
 _LARGEST = 1e30  # a diverging signal is cut off here, well before Matplotlib's axes overflow
 
 
-class _Panel(NamedTuple):
+class Panel(NamedTuple):
     name: str
     kind: str
     values: np.ndarray
     measured: np.ndarray | None = None
+    bounds: tuple[np.ndarray, ...] = ()
 
 
-def write_plot(run: Simulation, path: Path, title: str) -> None:
-    """The suffix of `path`, one of `MARKS`, chooses the format."""
+@contextlib.contextmanager
+def plot_style() -> Iterator[None]:
+    """Our own look, whatever the user's Matplotlib settings."""
     import matplotlib.style
 
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def write_plot(run: Simulation, path: Path, title: str) -> None:
+    """The suffix of `path`, one of `MARKS`, chooses the format."""
+    with plot_style():
         _figure(run, title).savefig(path, dpi=120, metadata=_METADATA[path.suffix.lower()])
 
 
 def _figure(run: Simulation, title: str) -> "Figure":
     from matplotlib.figure import Figure
 
-    panels = _panels(run)
+    panels = signal_panels(run)
     count = len(panels)
     columns = 1 if count <= 3 else 2 if count <= 8 else 3 if count <= 12 else 4 if count <= 24 else 6
     rows = math.ceil(count / columns)
@@ -74,9 +84,8 @@ def _figure(run: Simulation, title: str) -> "Figure":
     legend: dict[str, Any] = {}
     for index, panel in enumerate(panels):
         axes = figure.add_subplot(rows, columns, index + 1)
-        _draw_signal(axes, run, panel)
-        _draw_bounds(axes, run, [values for signal, values in run.bounds if signal == index])
-        _draw_statuses(axes, run)
+        draw_panel(axes, run, panel)
+        axes.set_title(shortened(panel.name, 28), color=COLOURS[panel.kind])
         if index + columns >= count:
             axes.set_xlabel("time (s)" if run.dt else "step")
         else:
@@ -84,29 +93,37 @@ def _figure(run: Simulation, title: str) -> "Figure":
         handles, labels = axes.get_legend_handles_labels()
         legend.update(zip(labels, handles, strict=True))
     outcome = "passed" if run.ok else "diverged" if run.divergence else "failed"
-    figure.suptitle(f"{_short(title, 60)}: {outcome} ({run.precision})", fontsize=12, fontweight="bold")
-    labels = sorted(legend, key=lambda label: (label.isupper(), label not in _COLOURS))
+    figure.suptitle(f"{shortened(title, 60)}: {outcome} ({run.precision})", fontsize=12, fontweight="bold")
+    labels = sorted(legend, key=lambda label: (label.isupper(), label not in COLOURS))
     figure.legend([legend[label] for label in labels], labels, loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 
-def _panels(run: Simulation) -> list[_Panel]:
+def signal_panels(run: Simulation) -> list[Panel]:
     states = [
-        _Panel(name, "state", true, None if np.array_equal(true[:-1], measured) else measured)
+        Panel(name, "state", true, None if np.array_equal(true[:-1], measured) else measured)
         for name, true, measured in zip(run.state_names, run.states.T, run.measurements.T, strict=True)
     ]
-    inputs = [_Panel(name, "input", np.r_[u, u[-1]]) for name, u in zip(run.input_names, run.inputs.T, strict=True)]
-    parameters = [_Panel(name, "parameter", values) for name, values in run.parameter_columns()]
-    return states + inputs + parameters[:_MAX_PARAMETER_PANELS]
+    inputs = [Panel(name, "input", np.r_[u, u[-1]]) for name, u in zip(run.input_names, run.inputs.T, strict=True)]
+    parameters = [Panel(name, "parameter", values) for name, values in run.parameter_columns()]
+    return [
+        panel._replace(bounds=tuple(values for signal, values in run.bounds if signal == index))
+        for index, panel in enumerate(states + inputs + parameters[:_MAX_PARAMETER_PANELS])
+    ]
 
 
-def _draw_signal(axes: "Axes", run: Simulation, panel: _Panel) -> None:
+def draw_panel(axes: "Axes", run: Simulation, panel: Panel) -> None:
+    _draw_signal(axes, run, panel)
+    _draw_bounds(axes, run, panel.bounds)
+    _draw_statuses(axes, run)
+
+
+def _draw_signal(axes: "Axes", run: Simulation, panel: Panel) -> None:
     if panel.measured is not None:
         usable = np.where(np.isin(run.statuses, FAILING), np.nan, panel.measured)
         axes.plot(*_thinned(run.times[:-1], usable), color="0.7", linewidth=0.7, label="measurement")
     style = "default" if panel.kind == "state" else "steps-post"
-    axes.plot(*_thinned(run.times, panel.values), color=_COLOURS[panel.kind], drawstyle=style, label=panel.kind)
-    axes.set_title(_short(panel.name, 28), color=_COLOURS[panel.kind])
+    axes.plot(*_thinned(run.times, panel.values), color=COLOURS[panel.kind], drawstyle=style, label=panel.kind)
     axes.set_xlim(-0.01 * run.times[-1], 1.01 * run.times[-1])
     axes.locator_params(nbins=5)
     if run.divergence and np.nanmax(np.abs(panel.values)) > 1e6 * max(1.0, abs(panel.values[0])):
@@ -115,7 +132,7 @@ def _draw_signal(axes: "Axes", run: Simulation, panel: _Panel) -> None:
         axes.locator_params("y", numticks=6)
 
 
-def _draw_bounds(axes: "Axes", run: Simulation, bounds: list[np.ndarray]) -> None:
+def _draw_bounds(axes: "Axes", run: Simulation, bounds: tuple[np.ndarray, ...]) -> None:
     """A bound far from the signal is left out, because it would flatten the curve."""
     low, high = axes.get_ylim()
     reach = 2 * (high - low)
@@ -133,7 +150,7 @@ def _draw_statuses(axes: "Axes", run: Simulation) -> None:
         marked = np.logical_or.reduceat(run.statuses == code, starts)
         edges = np.flatnonzero(np.diff(marked, prepend=False, append=False))
         times = run.times[np.minimum(edges * span, run.steps)].reshape(-1, 2)
-        colour = _BAND_COLOURS[min(code, len(_BAND_COLOURS) - 1)]
+        colour = BAND_COLOURS[min(code, len(BAND_COLOURS) - 1)]
         bands = [(start, end - start) for start, end in times]
         across = axes.get_xaxis_transform()
         limits = axes.get_ylim()
@@ -150,6 +167,6 @@ def _thinned(times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndar
     return np.repeat(times[starts], 2), extremes.ravel()
 
 
-def _short(text: str, length: int) -> str:
+def shortened(text: str, length: int) -> str:
     text = printable(text)
     return text if len(text) <= length else f"{text[: length - 9]}...{text[-6:]}"

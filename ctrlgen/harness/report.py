@@ -10,12 +10,12 @@ from ctrlgen.harness.result import Simulation
 
 
 def report(run: Simulation, name: str) -> dict[str, Any]:
-    """A number that is not finite is None."""
     figures = {
         "name": name,
         "ok": run.ok,
         "failures": run.failures,
         "precision": run.precision,
+        "target": run.target,
         "lanes": run.lanes,
         "steps": run.steps,
         "dt": run.dt,
@@ -28,19 +28,28 @@ def report(run: Simulation, name: str) -> dict[str, Any]:
             code.name: {"step": step, "message": message} for code, (step, message) in run.first_messages.items()
         },
         "iterations": {"median": float(np.median(run.iterations)), "worst": int(run.iterations.max())},
-        "active_share": float(np.mean(run.active > 0)),
+        "active_share": run.active_share,
         "step_seconds": {"median": float(np.median(run.step_seconds)), "worst": float(run.step_seconds.max())},
+        "instructions": instruction_counts(run),
         "violation": run.violation and asdict(run.violation),
         "soft_violation": run.soft_violation and asdict(run.soft_violation),
         "divergence": run.divergence,
         "requirements": [asdict(verdict) for verdict in run.requirements],
     }
-    return _finite(figures)
+    return as_json(figures)
 
 
-def _finite(value: Any) -> Any:
+def instruction_counts(run: Simulation) -> dict[str, int | None] | None:
+    if run.instructions is None:
+        return None
+    median, worst = round(np.median(run.instructions)), int(run.instructions.max())
+    return {"median": median, "worst": worst, "start_up": run.start_up_instructions}
+
+
+def as_json(value: Any) -> Any:
+    """With lists for tuples, and None for numbers that are not finite."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [as_json(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

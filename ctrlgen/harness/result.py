@@ -24,8 +24,10 @@ class Simulation:
     iterations: np.ndarray = field(repr=False)  # (T,)
     active: np.ndarray = field(repr=False)  # (T,): constraints at their limit, over the whole plan
     step_seconds: np.ndarray = field(repr=False)  # (T,): of `built.step`, Python's share included
+    instructions: np.ndarray | None = field(repr=False)  # (T,), on an emulated target
+    start_up_instructions: int | None  # of the first `solve`, likewise
     bounds: tuple[tuple[int, np.ndarray], ...] = field(repr=False)  # index among states then inputs, and (T + 1,)
-    cost: float | None  # None if the controller has no stage cost
+    stage_costs: np.ndarray | None = field(repr=False)  # (T,); None if the controller has no stage cost
     requirements: tuple[Verdict, ...]
     violation: Violation | None  # the worst of the controller's hard constraints, or None if all were met
     soft_violation: Violation | None
@@ -36,6 +38,7 @@ class Simulation:
     dt: float | None
     seed: int
     precision: str
+    target: str
     lanes: int
 
     @property
@@ -43,18 +46,33 @@ class Simulation:
         return len(self.inputs)
 
     @property
+    def cost(self) -> float | None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return None if self.stage_costs is None else float(self.stage_costs.sum())
+
+    @property
+    def active_share(self) -> float:
+        """Of steps with a constraint at its limit."""
+        return float(np.mean(self.active > 0))
+
+    @property
     def status_counts(self) -> dict[StatusCode, int]:
         return {StatusCode(code): int(count) for code, count in enumerate(np.bincount(self.statuses)) if count}
 
     @property
-    def failures(self) -> list[str]:
-        """Every reason why the run is not `ok`."""
+    def faults(self) -> list[str]:
+        """What went wrong, whatever the requirements."""
         reasons = [self.divergence] if self.divergence else []
         for code, count in self.status_counts.items():
             if code in FAILING:
                 step, message = self.first_messages[code]
                 reasons.append(f"{code.name} at {count:,} of {self.steps:,} steps, first at step {step:,}: {message}")
-        return reasons + [f"Not met: {verdict.label}" for verdict in self.requirements if not verdict.passed]
+        return reasons
+
+    @property
+    def failures(self) -> list[str]:
+        """Every reason why the run is not `ok`."""
+        return self.faults + [f"Not met: {verdict.label}" for verdict in self.requirements if not verdict.passed]
 
     @property
     def ok(self) -> bool:

@@ -25,6 +25,8 @@ def simulate(
     scenario: Scenario,
     precision: str | None = None,
     *,
+    target: str | None = None,
+    cc: str | None = None,
     progress: Progress = lambda activity: None,
 ) -> Simulation:
     """Run `scenario` in closed loop with the generated C. `progress` hears now and then what is being done.
@@ -35,11 +37,15 @@ def simulate(
         built, specified = controller, controller.controller
         if precision not in (None, built.precision):
             raise SpecError(f"This controller is built in {built.precision}, not {precision}. Pass it unbuilt.")
+        if target not in (None, built.target.name) or cc is not None:
+            raise SpecError(
+                f"This controller is built for {built.target.name}. Pass it unbuilt to choose target or cc."
+            )
         world = check_scenario(specified, scenario, _values_in(built))
     elif isinstance(controller, Controller):
         specified, world = controller, check_scenario(controller, scenario)
         progress("Generating and compiling")
-        built = build(controller, precision)
+        built = build(controller, precision, "host" if target is None else target, cc)
     else:
         raise SpecError(f"Expected a controller, or the result of cg.build, not {type(controller).__name__}.")
 
@@ -108,8 +114,10 @@ def _assess(trace: Trace, controller: Controller, built: Built, seed: int) -> Si
         iterations=info["iterations"],
         active=info["active"],
         step_seconds=trace.seconds,
+        instructions=trace.instructions,
+        start_up_instructions=trace.start_up_instructions,
         bounds=assessment.simple_bounds(rows, trace),
-        cost=None if stage_cost is None else float(trace.along(ca.SX(stage_cost))[: len(trace.inputs)].sum()),
+        stage_costs=None if stage_cost is None else trace.along(ca.SX(stage_cost))[: len(trace.inputs), 0],
         requirements=tuple(assessment.judge(requirement, trace) for requirement in world.requirements),
         violation=assessment.worst_violation([row for row in rows if row.weight is None], trace),
         soft_violation=assessment.worst_violation([row for row in rows if row.weight is not None], trace),
@@ -120,5 +128,6 @@ def _assess(trace: Trace, controller: Controller, built: Built, seed: int) -> Si
         dt=model.dt,
         seed=seed,
         precision=built.precision,
+        target=built.target.name,
         lanes=built.lanes,
     )

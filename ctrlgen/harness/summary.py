@@ -8,13 +8,15 @@ from rich.table import Table
 from rich.text import Text
 
 from ctrlgen.harness.assessment import Verdict, Violation
+from ctrlgen.harness.report import instruction_counts
 from ctrlgen.harness.result import FAILING, Simulation
 from ctrlgen.harness.terminal import printable
 
 
 def summary(run: Simulation, name: str) -> Group:
     period = f" of {run.dt:g} s" if run.dt else ""
-    heading = Text.assemble((printable(name), "bold"), f": {run.steps:,} steps{period} in {run.precision}")
+    place = "" if run.target == "host" else f" on {run.target}"
+    heading = Text.assemble((printable(name), "bold"), f": {run.steps:,} steps{period} in {run.precision}{place}")
     table = Table.grid(padding=(0, 2), pad_edge=True)
     table.add_column(no_wrap=True)
     table.add_column(overflow="fold")
@@ -34,22 +36,27 @@ def _rows(run: Simulation) -> list[tuple[str, str, str]]:
     if run.iterations.any():
         rows.append(("Iterations", f"median {np.median(run.iterations):g}, worst {run.iterations.max()}", ""))
     if run.bounds or run.active.any() or run.iterations.any():
-        rows.append(("Constraints", f"active at {100 * np.mean(run.active > 0):.3g}% of steps", ""))
+        rows.append(("Constraints", f"active at {100 * run.active_share:.3g}% of steps", ""))
         rows.append(("Worst violation", _violation(run, run.violation), ""))
     if run.soft_violation:
         rows.append(("Worst soft one", _violation(run, run.soft_violation), ""))
-    median, worst = np.median(run.step_seconds), run.step_seconds.max()
-    rows.append(("Step time", f"median {_duration(median)}, worst {_duration(worst)}, as seen from Python", ""))
-    rows.append(("SIMD lanes", str(run.lanes), ""))
+    if counts := instruction_counts(run):
+        text = f"median {counts['median']:,} a step, worst seen {counts['worst']:,} (instructions are not cycles)"
+        rows.append(("Instructions", text, ""))
+        rows += [("Start-up solve", f"{counts['start_up']:,} instructions", "")] if counts["start_up"] else []
+    else:
+        median, worst = np.median(run.step_seconds), run.step_seconds.max()
+        rows.append(("Step time", f"median {_duration(median)}, worst {_duration(worst)}, as seen from Python", ""))
+        rows.append(("SIMD lanes", str(run.lanes), ""))
     if run.divergence:
         rows.append(("Diverged", run.divergence, "red"))
     for verdict in run.requirements:
         label, style = ("Pass", "green") if verdict.passed else ("FAIL", "red")
-        rows.append((label, _verdict(run, verdict), style))
+        rows.append((label, verdict_text(run, verdict), style))
     return rows if run.requirements else [*rows, ("Requirements", "none in the scenario", "")]
 
 
-def _verdict(run: Simulation, verdict: Verdict) -> str:
+def verdict_text(run: Simulation, verdict: Verdict) -> str:
     seen = [] if math.isnan(verdict.time) else [f"margin {verdict.margin:.3g} {_when(run, verdict.time)}"]
     return f"{verdict.label}: {'; '.join(seen + ([verdict.note] if verdict.note else []))}"
 

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 _QUIET_SECONDS = 5.0  # between lines of progress where there is no terminal
@@ -13,6 +13,16 @@ _QUIET_SECONDS = 5.0  # between lines of progress where there is no terminal
 def printable(text: str) -> str:
     """`text` with control characters spelled out."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def rendered(content: RenderableType) -> bytes:
+    """For standard output: coloured on a terminal, and 120 columns wide elsewhere."""
+    console = Console()
+    console.width = console.width if console.is_terminal else 120
+    with console.capture() as captured:
+        console.print(content)
+    lines = [line.rstrip() for line in captured.get().splitlines()]
+    return "\n".join(lines).encode(console.encoding, "backslashreplace")
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ctrlgen.errors import SpecError
+from ctrlgen.specification.budget import Budget, check_budget
 from ctrlgen.specification.mistakes import explain
 from ctrlgen.specification.model import Model
 from ctrlgen.specification.scenario import Scenario
@@ -24,6 +25,7 @@ class Specification:
     path: Path
     controller: Any
     scenario: Scenario | None
+    budget: Budget | None
 
     @property
     def name(self) -> str:
@@ -55,7 +57,7 @@ def load_specification(path: str | os.PathLike[str]) -> Specification:
 
     if "controller" not in variables:
         raise SpecError(f"{file}: No 'controller' is defined. Add controller = cg.MPC(...) or cg.Feedback(...).")
-    specification = Specification(file, variables["controller"], variables.get("scenario"))
+    specification = Specification(file, variables["controller"], variables.get("scenario"), variables.get("budget"))
     controller = specification.controller
     with specification.blaming("controller"):
         if not isinstance(getattr(controller, "model", None), Model):
@@ -63,6 +65,8 @@ def load_specification(path: str | os.PathLike[str]) -> Specification:
     with specification.blaming("scenario"):
         if specification.scenario is not None:
             world_of(specification.scenario, controller.model, controller.parameters)
+    with specification.blaming("budget"):
+        check_budget(specification.budget)
     return specification
 
 
