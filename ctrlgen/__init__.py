@@ -14,6 +14,7 @@ _PUBLIC = {
     "methods.mpc.specification": ["MPC"],
     "pipeline": ["build", "generate", "render_c"],
     "program.interface": ["StatusCode"],
+    "specification.budget": ["Budget"],
     "specification.constraints": ["soft"],
     "specification.model": ["Model"],
     "specification.parameter": ["Parameter"],
@@ -21,6 +22,7 @@ _PUBLIC = {
     "specification.scenario": ["Scenario"],
     "specification.schedules": ["Normal", "Uniform", "time"],
     "specification.smooth": ["smooth_norm", "softplus"],
+    "validation.driver": ["validate"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = ["__version__", *_HOMES]

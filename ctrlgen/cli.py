@@ -1,23 +1,43 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import json
+import os
 import shlex
 import sys
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ctrlgen.errors import BuildError, CtrlgenError, SpecError
+from ctrlgen.packaging import PACKAGES, generate_package
+from ctrlgen.packaging.layouts import LAYOUTS
+from ctrlgen.targets import TARGETS, target_named
 from ctrlgen.version import VERSION
+
+if TYPE_CHECKING:
+    from ctrlgen.specification.loading import Specification
+    from ctrlgen.specification.scenario import Scenario
 
 CHECK_FAILED, ERROR, INTERRUPTED = 1, 2, 130  # exit statuses
 
 _PATH = click.Path(path_type=Path, readable=False)
 _specification_argument = click.argument("spec", type=_PATH)
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
-_PRECISIONS = click.Choice(["float32", "float64"])
+_precision_option = click.option(
+    "--precision", type=click.Choice(["float32", "float64"]), help="[default: float64 on the host, else float32]"
+)
+_cc_option = click.option("--cc", metavar="CC", help="A GCC or Clang.  [default: zig on an emulated target, else cc]")
+
+
+def _target_option(default: str) -> Any:
+    return click.option(
+        "--target",
+        metavar="TARGET",
+        callback=lambda context, option, name: None if name is None else target_named(name).name,
+        help=f"One of {', '.join(TARGETS)}.  [default: {default}]",
+    )
 
 
 class _Commands(click.Group):
@@ -76,59 +96,69 @@ def new(name: Path, method: str) -> None:
 @_specification_argument
 @click.option("-o", "--output", type=_PATH, required=True, metavar="DIR", help="The folder for NAME.h and NAME.c.")
 @click.option("--name", metavar="NAME", help="Of the files, and the prefix in C.  [default: the stem of SPEC]")
-@click.option(
-    "--target",
-    default="host",
-    show_default=True,
-    metavar="host|generic",
-    help="Code with SIMD lanes, or scalar code for any processor.",
-)
-@click.option("--precision", type=_PRECISIONS, help="[default: float64 on the host, else float32]")
+@_target_option("host, or generic in a package for boards")
+@_precision_option
+@click.option("--package", type=click.Choice(PACKAGES), help="Add this build system's manifest, and an example.")
+@click.option("--self-test", is_flag=True, help="Add golden vectors from the scenario, to run on the board.")
 @_json_option
-def generate(spec: Path, output: Path, name: str | None, target: str, precision: str | None, as_json: bool) -> None:
-    """Write the controller of SPEC as two C files."""
-    from ctrlgen import pipeline
-    from ctrlgen.harness.simulation import check_scenario
+def generate(
+    spec: Path,
+    output: Path,
+    name: str | None,
+    target: str | None,
+    precision: str | None,
+    package: str | None,
+    self_test: bool,
+    as_json: bool,
+) -> None:
+    """Write the controller of SPEC as two C files, or as a package."""
     from ctrlgen.harness.terminal import showing_progress
     from ctrlgen.specification.loading import load_specification
 
-    if target not in pipeline.TARGET_LANES:
-        raise SpecError(f"Unknown target {target!r}. Choose one of: {', '.join(pipeline.TARGET_LANES)}.")
+    target = target or ("generic" if package and LAYOUTS[package].for_boards else "host")
     specification = load_specification(spec)
-    controller = specification.controller
+    name, scenario = name or specification.name, specification.scenario
     with showing_progress() as progress:
         progress("Generating")
-        if specification.scenario is not None:
-            with specification.blaming("scenario"):
-                check_scenario(controller, specification.scenario)
+        _check_scenario(specification, scenario)
         with specification.blaming("controller"):
-            paths = pipeline.generate(controller, output, name or specification.name, precision, target, spec.name)
+            paths = generate_package(
+                specification.controller, output, package, name, precision, target, spec.name, scenario, self_test
+            )
     if as_json:
         _print_json({"ok": True, "name": paths[0].stem, "target": target, "files": list(map(str, paths))})
     else:
-        click.echo(f"Wrote {' and '.join(map(click.format_filename, paths))}")
+        click.echo("Wrote " + (" and " if len(paths) == 2 else "\n      ").join(map(click.format_filename, paths)))
 
 
 @main.command()
 @_specification_argument
-@click.option("--precision", type=_PRECISIONS, default="float64", show_default=True)
+@_target_option("host")
+@_precision_option
+@_cc_option
 @click.option("--seed", type=int, help="Replace the scenario's seed.")
 @click.option("--steps", type=int, help="Replace the scenario's number of steps.")
 @click.option("--plot", type=_PATH, metavar="FILE", help="Plot the run as .png, .svg or .pdf.")
 @click.option("--csv", type=_PATH, metavar="FILE", help="Write every step as a row of CSV.")
 @_json_option
 def simulate(
-    spec: Path, precision: str, seed: int | None, steps: int | None, plot: Path | None, csv: Path | None, as_json: bool
+    spec: Path,
+    target: str | None,
+    precision: str | None,
+    cc: str | None,
+    seed: int | None,
+    steps: int | None,
+    plot: Path | None,
+    csv: Path | None,
+    as_json: bool,
 ) -> None:
     """Run the scenario of SPEC against the compiled C."""
-    from rich.console import Console
-
     from ctrlgen import pipeline
     from ctrlgen.harness import simulation
     from ctrlgen.harness.outputs import planned_outputs, write_outputs
     from ctrlgen.harness.report import report
     from ctrlgen.harness.summary import summary
-    from ctrlgen.harness.terminal import showing_progress
+    from ctrlgen.harness.terminal import rendered, showing_progress
     from ctrlgen.specification.loading import load_specification
 
     outputs = planned_outputs(plot, csv, title=spec.stem)
@@ -137,27 +167,75 @@ def simulate(
         raise SpecError(f"{spec}: No 'scenario' is defined. Add scenario = cg.Scenario(initial_state, steps).")
     changes = {option: value for option, value in {"seed": seed, "steps": steps}.items() if value is not None}
     scenario = specification.scenario.replace(**changes)
-    with specification.blaming("scenario"):
-        simulation.check_scenario(specification.controller, scenario)
+    _check_scenario(specification, scenario)
 
     with showing_progress() as progress:
         progress("Generating and compiling")
         with specification.blaming("controller"):
-            built = pipeline.build(specification.controller, precision)
+            built = pipeline.build(specification.controller, precision, target or "host", cc)
         run = simulation.simulate(built, scenario, progress=progress)
         progress("Writing files")
         write_outputs(outputs, run)
-    if as_json:
-        _print_json(report(run, specification.name) | {"files": [str(output.path) for output in outputs]})
+    shown = report(run, specification.name) if as_json else rendered(summary(run, specification.name))
+    _conclude(shown, [output.path for output in outputs], run.ok)
+
+
+@main.command()
+@_specification_argument
+@_target_option("the budget's, else host")
+@_precision_option
+@_cc_option
+@click.option("--html", type=_PATH, metavar="FILE", help="Write a self-contained page, with charts of the run.")
+@_json_option
+def validate(
+    spec: Path, target: str | None, precision: str | None, cc: str | None, html: Path | None, as_json: bool
+) -> None:
+    """Check that the C of SPEC is right and fits its budget."""
+    from ctrlgen.harness.outputs import write_outputs
+    from ctrlgen.harness.terminal import rendered, showing_progress
+    from ctrlgen.specification.loading import load_specification
+    from ctrlgen.validation import driver
+    from ctrlgen.validation.page import planned_page
+    from ctrlgen.validation.summary import summary
+
+    outputs = [planned_page(html)] if html else []
+    specification = load_specification(spec)
+    _check_scenario(specification, specification.scenario)
+    with showing_progress() as progress:
+        with specification.blaming("controller"):
+            validation = driver.validate(
+                specification.controller,
+                specification.scenario,
+                specification.budget,
+                target=target,
+                precision=precision,
+                cc=cc,
+                name=specification.name,
+                progress=progress,
+            )
+        progress("Writing the page")
+        write_outputs(outputs, validation)
+    shown = validation.report() if as_json else rendered(summary(validation))
+    _conclude(shown, [output.path for output in outputs], validation.ok)
+
+
+def _check_scenario(specification: "Specification", scenario: "Scenario | None") -> None:
+    from ctrlgen.harness.simulation import check_scenario
+
+    if scenario is not None:
+        with specification.blaming("scenario"):
+            check_scenario(specification.controller, scenario)
+
+
+def _conclude(shown: dict[str, Any] | bytes, written: list[Path], ok: bool) -> None:
+    """Print a report, as JSON or as the text given, and exit as its checks demand."""
+    if isinstance(shown, dict):
+        _print_json(shown | {"files": list(map(str, written))})
     else:
-        console = Console()
-        console.width = console.width if console.is_terminal else 120
-        with console.capture() as captured:
-            console.print(summary(run, specification.name))
-        lines = [line.rstrip() for line in captured.get().splitlines()]
-        lines += [f"Wrote {click.format_filename(output.path)}" for output in outputs]
-        click.echo("\n".join(lines).encode(console.encoding, "backslashreplace"))
-    if not run.ok:
+        click.echo(shown)
+        for path in written:
+            click.echo(b"Wrote " + os.fsencode(path))
+    if not ok:
         click.get_current_context().exit(CHECK_FAILED)
 
 

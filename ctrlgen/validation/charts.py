@@ -1,0 +1,89 @@
+"""The charts of the HTML page, each a small SVG image of its own so that the page can reflow."""
+
+import base64
+import io
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from ctrlgen.harness.plot import COLOURS, Panel, draw_panel, plot_style, shortened, signal_panels
+from ctrlgen.harness.result import Simulation
+from ctrlgen.validation.obstacles import Plane, planes
+from ctrlgen.validation.result import Validation
+
+REGION_COLOURS = {"hard": "#c0392b", "soft": "#d99a00"}
+
+
+class Chart(NamedTuple):
+    title: str
+    image: str  # a data URL
+    note: str = ""
+
+
+def charts(validation: Validation, run: Simulation) -> dict[str, list[Chart]]:
+    """By section: plane, cost, state, input and parameter. Empty ones are left out."""
+    with plot_style():
+        sections = {"plane": [_plane_chart(run, plane) for plane in planes(validation.recording, run.states)]}
+        for panel in [*_cost_panels(validation, run), *signal_panels(run)]:
+            sections.setdefault(panel.kind, []).append(_time_chart(run, panel))
+    return {kind: items for kind, items in sections.items() if items}
+
+
+def _cost_panels(validation: Validation, run: Simulation) -> list[Panel]:
+    limit = validation.budget and validation.budget.instructions
+    budget = (np.full(run.times.shape, limit),) if limit else ()
+    series = [
+        ("Instructions", run.instructions, budget),
+        ("Stage cost", run.stage_costs, ()),
+        ("Iterations", run.iterations if run.iterations.any() else None, ()),
+        ("Active constraints", run.active if run.active.any() else None, ()),
+    ]
+    return [Panel(name, "cost", np.r_[v, v[-1]], bounds=bounds) for name, v, bounds in series if v is not None]
+
+
+def _time_chart(run: Simulation, panel: Panel) -> Chart:
+    axes = Figure(figsize=(3.5, 2.0)).add_axes((0.165, 0.2, 0.8, 0.71))
+    draw_panel(axes, run, panel)
+    axes.set_xlabel("time (s)" if run.dt else "step", labelpad=1)
+    if panel.values.dtype.kind in "iu":  # a count
+        axes.set_ylim(0, 1.08 * max(1, axes.get_ylim()[1]))
+        axes.locator_params("y", integer=True)
+        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+    return Chart(panel.name, _image(axes))
+
+
+def _plane_chart(run: Simulation, plane: Plane) -> Chart:
+    axes = Figure(figsize=(5.2, 4.4), layout="constrained").add_subplot()
+    path = run.states[:, list(plane.states)]
+    for region in plane.regions:
+        colour = REGION_COLOURS["soft" if region.is_soft else "hard"]
+        values = np.ma.masked_invalid(region.values)
+        axes.contourf(plane.x, plane.y, values, [0, values.max()], colors=[colour], alpha=0.22)
+        if values.min() < 0:
+            axes.contour(plane.x, plane.y, values, [0], colors=[colour], linewidths=1)
+    axes.plot(*path.T, color=COLOURS["state"])
+    closest = path[[region.step for region in plane.regions]]
+    axes.plot(*closest.T, ".", color="0.15", label="closest approach")
+    axes.plot(*path[0], "o", color=COLOURS["state"], markerfacecolor="white", label="start")
+    axes.plot(*path[-1], "s", color=COLOURS["state"], label="end")
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+    names = [run.state_names[index] for index in plane.states]
+    axes.set(xlabel=shortened(names[0], 50), ylabel=shortened(names[1], 50), aspect=1 if plane.is_isometric else "auto")
+    axes.set(xlim=plane.x[[0, -1]], ylim=plane.y[[0, -1]])
+    note = "Shaded where a constraint is violated."
+    if plane.is_slice:
+        note += (
+            " Each region is a slice, with the other states and the parameters as at its closest approach, so the "
+            "path may seem to cross it at other times."
+        )
+    return Chart(f"{names[1]} against {names[0]}", _image(axes), note)
+
+
+def _image(axes: Axes) -> str:
+    figure, file = axes.figure, io.BytesIO()
+    assert isinstance(figure, Figure)
+    figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,88 @@
+"""`validate`: every check, in order, on one build."""
+
+import functools
+
+from ctrlgen.harness.loop import Progress
+from ctrlgen.harness.result import Simulation
+from ctrlgen.harness.simulation import check_scenario, simulate
+from ctrlgen.harness.summary import verdict_text
+from ctrlgen.methods.controller import Controller
+from ctrlgen.pipeline import build, render_c
+from ctrlgen.runtime.binding import Built
+from ctrlgen.runtime.compiler import plain_host_compiler
+from ctrlgen.specification.budget import Budget, check_budget
+from ctrlgen.specification.scenario import Scenario
+from ctrlgen.targets import target_named
+from ctrlgen.validation import precision as precision_check
+from ctrlgen.validation.bad_values import check_bad_values
+from ctrlgen.validation.kernels import check_kernels
+from ctrlgen.validation.recording import record_one_step, record_run
+from ctrlgen.validation.reference import check_reference
+from ctrlgen.validation.resources import check_budgets, check_symbols, measure
+from ctrlgen.validation.result import Check, Validation, judged, not_checked
+
+
+def validate(
+    controller: Controller,
+    scenario: Scenario | None = None,
+    budget: Budget | None = None,
+    *,
+    target: str | None = None,
+    precision: str | None = None,
+    cc: str | None = None,
+    name: str = "controller",
+    progress: Progress = lambda activity: None,
+) -> Validation:
+    """Check the generated C on `target`: by default the budget's, or else the host. `name` titles the reports."""
+    check_budget(budget)
+    processor = target_named(target if target is not None else budget.target if budget else "host")
+    progress("Generating and compiling")
+    if isinstance(controller, Controller) and scenario is not None:  # `build` refuses anything else
+        check_scenario(controller, scenario)
+    built = build(controller, precision, processor.name, cc)
+    files = render_c(controller, built.name, precision, processor.name)
+
+    def build_native(precision: str) -> Built:
+        """The same C for this computer. With an emulated target, `cc` and CC may be compilers for the board."""
+        if not processor.is_emulated:
+            return build(controller, precision, processor.name, cc)
+        return build(controller, precision, "generic", "zig" if plain_host_compiler().family == "zig" else "cc")
+
+    if scenario is None:
+        run, recording = None, record_one_step(built)
+        absent = f"There is none. The other checks use the state {recording.measurements[0].tolist()}."
+        closed_loop = [not_checked(precision_check.NAME, "It needs a scenario."), not_checked("scenario", absent)]
+    else:
+        run = simulate(built, scenario, progress=progress)
+        recording = record_run(controller, scenario, run)
+        closed_loop = [precision_check.check_precision(built, build_native, recording, progress), _outcome(run)]
+    progress("Compiling for this computer")
+    native = build_native(built.precision) if processor.is_emulated else built
+    checks = [
+        check_kernels(files, processor, native, recording, progress),
+        check_reference(built, recording, progress),
+        *closed_loop,
+        check_bad_values(built, native, recording, progress),
+        check_symbols(built),
+    ]
+    rebuild = functools.partial(build, controller, precision, processor.name, cc)
+    resources = measure(built, run, recording, files[f"{built.name}.c"], rebuild, progress)
+    checks += check_budgets(budget, resources, processor)
+    return Validation(
+        name,
+        processor.name,
+        built.precision,
+        built.compiler.description,
+        tuple(checks),
+        resources,
+        budget,
+        run,
+        recording,
+    )
+
+
+def _outcome(run: Simulation) -> Check:
+    faults = run.faults + [f"Not met: {verdict_text(run, v)}." for v in run.requirements if not v.passed]
+    statuses = ", ".join(f"{count:,} {code.name}" for code, count in run.status_counts.items())
+    met = [f"Met: {verdict_text(run, verdict)}." for verdict in run.requirements]
+    return judged("scenario", faults, f"{run.steps:,} steps: {statuses}.", *(met or ["It states no requirements."]))

@@ -1,0 +1,87 @@
+"""An MPC's plans against IPOPT's, at states of the run."""
+
+from collections.abc import Iterator
+
+import casadi as ca
+import numpy as np
+
+from ctrlgen.harness.loop import Progress
+from ctrlgen.methods.mpc.specification import MPC
+from ctrlgen.program.interface import StatusCode
+from ctrlgen.runtime.binding import Built, Plan
+from ctrlgen.validation.agreement import TOLERANCES, largest_gap
+from ctrlgen.validation.ipopt import Solution, solve_ipopt, transcribe
+from ctrlgen.validation.recording import Recording
+from ctrlgen.validation.stages import plan_cost, unroll
+
+_WHEN = (0, 0.1, 0.4)  # shares of the run: most of a loop's work comes early
+_COST_TOLERANCES = {"float32": 1e-4, "float64": 1e-7}  # on the cost and the constraints, relative to their sizes
+_COLD = {"max_iter": 500}
+# A small barrier, and no push off the bounds, keep IPOPT at the plan's own local minimum.
+_NEARBY = _COLD | {"mu_init": 1e-8} | {f"{p}bound_{kind}": 1e-8 for p in ("", "slack_") for kind in ("push", "frac")}
+
+
+def check_plans(controller: MPC, built: Built, recording: Recording, progress: Progress) -> tuple[list[str], list[str]]:
+    """A plan passes if it is IPOPT's from either start, or is feasible and costs no more than IPOPT's from the plan."""
+    faults, gaps, notes, alike = [], [], [], 0
+    for step, plan in _plans(controller, built, recording, progress):
+        progress(f"Solving with IPOPT at step {step:,}")
+        state, parameters = recording.measurements[step], recording.parameters_at(step)
+        is_finite = np.isfinite(plan.states).all() and np.isfinite(plan.inputs).all()
+        cold = solve_ipopt(controller, state, parameters, options=_COLD)
+        answer = cold
+        if is_finite and not (cold.success and _agree(recording, plan, cold, built.precision)):
+            answer = solve_ipopt(controller, state, parameters, plan, _NEARBY)
+        if not answer.success:
+            continue
+        gap = largest_gap(recording, plan.inputs, answer.inputs)
+        if _agree(recording, plan, answer, built.precision):
+            gaps.append(gap)
+        elif is_finite and _is_as_good(recording, step, plan, answer, built.precision):
+            alike += 1
+        else:
+            faults.append(
+                f"At step {step:,}, the plan ({plan.status.name}, cost {plan.cost:.6g}) is not IPOPT's (cost "
+                f"{answer.cost:.6g}): at stage {gap.row}, {gap}."
+            )
+        if cold.success and cold.cost < answer.cost - 1e-3 * abs(answer.cost):
+            notes.append(
+                f"At step {step:,}, IPOPT started cold finds another local minimum, of cost {cold.cost:.6g} against "
+                f"{answer.cost:.6g}."
+            )
+    seen = [f"Plans that match IPOPT's: {len(gaps)}, within {max(gaps).percent} of each input's range."] if gaps else []
+    seen += [f"Plans with other inputs than IPOPT's, but feasible and of no higher cost: {alike}."] if alike else []
+    return faults, seen + notes[:1]
+
+
+def _plans(controller: MPC, built: Built, recording: Recording, progress: Progress) -> Iterator[tuple[int, Plan]]:
+    """Cold solves and, where a step claims to converge, the warm-started step after each."""
+    usable = np.flatnonzero(~np.isin(recording.statuses, (StatusCode.BAD_INPUT, StatusCode.FALLBACK))).tolist()
+    for step in sorted({usable[int(share * len(usable))] for share in _WHEN if usable}):
+        progress(f"Planning at step {step:,}")
+        recording.start(built, step)
+        yield step, built.plan
+        if controller.iterations is None and step + 1 in usable:
+            built.step(recording.measurements[step])
+            recording.give_parameters(built, step + 1)
+            built.step(recording.measurements[step + 1])
+            if built.status.ok:
+                yield step + 1, built.plan
+
+
+def _agree(recording: Recording, plan: Plan, answer: Solution, precision: str) -> bool:
+    return largest_gap(recording, plan.inputs, answer.inputs).share <= TOLERANCES[precision]
+
+
+def _is_as_good(recording: Recording, step: int, plan: Plan, answer: Solution, precision: str) -> bool:
+    """For a minimum that is flat, or not unique. Cost and constraints are evaluated here, not taken from the C."""
+    assert isinstance(recording.controller, MPC)
+    stages = unroll(recording.controller, recording.parameters_at(step))
+    states, inputs, tolerance = plan.states.astype(float), plan.inputs.astype(float), _COST_TOLERANCES[precision]
+    nlp = transcribe(stages, recording.measurements[step])
+    w, g = nlp.problem["x"], nlp.problem["g"]
+    values, jacobian = ca.Function("rows", [w], [g, ca.jacobian(g, w)])(nlp.pack(states, inputs))
+    sizes = nlp.pack(*(np.broadcast_to(np.abs(part).max(axis=0), part.shape) for part in (states, inputs)))
+    excess = np.maximum(values.full().ravel() - nlp.upper, nlp.lower - values.full().ravel())
+    is_feasible = np.all(excess <= tolerance * (abs(jacobian.sparse()) @ (sizes + tolerance * sizes.max())))
+    return bool(is_feasible and plan_cost(stages, states, inputs) <= answer.cost + tolerance * abs(answer.cost))

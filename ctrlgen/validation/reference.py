@@ -1,0 +1,32 @@
+"""The one check that depends on the method: its answer against an independent one."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ctrlgen.harness.loop import Progress
+from ctrlgen.methods.feedback import Feedback
+from ctrlgen.methods.mpc.specification import MPC
+from ctrlgen.runtime.binding import Built
+from ctrlgen.validation.feedback_reference import check_law
+from ctrlgen.validation.mpc_reference import check_plans
+from ctrlgen.validation.recording import Recording
+from ctrlgen.validation.result import Check, judged, not_checked
+
+NAME = "reference"
+
+# Each takes the controller, and returns faults and what it saw: neither if it could compare nothing.
+# Keyed by the exact type, because a subclass may solve another problem.
+REFERENCES: dict[type, Callable[[Any, Built, Recording, Progress], tuple[list[str], list[str]]]] = {
+    MPC: check_plans,
+    Feedback: check_law,
+}
+
+
+def check_reference(built: Built, recording: Recording, progress: Progress) -> Check:
+    kind = type(built.controller)
+    if kind not in REFERENCES:
+        return not_checked(NAME, f"There is no independent answer for {kind.__name__}.")
+    faults, seen = REFERENCES[kind](built.controller, built, recording, progress)
+    if not (faults or seen):
+        return not_checked(NAME, "The independent method gave no answer to compare with at the states tried.")
+    return judged(NAME, faults, *seen)
