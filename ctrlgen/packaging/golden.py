@@ -123,6 +123,8 @@ def _replay(
             built.params[name] = table[stretch, row : row + stages].reshape(shape)
         if row == 0 and built.interface.horizon is not None:
             built.solve(measurement)
+        if row % 2 == 1:
+            built.prepare()
         if sample == SPOILED:
             measurement[0] = np.nan
         inputs.append(built.step(measurement))

@@ -1,16 +1,20 @@
 """Rendering golden vectors as NAME_selftest.h and NAME_selftest.c."""
 
 import textwrap
+import warnings
 from typing import Any
 
 import numpy as np
 
+from ctrlgen.errors import SpecWarning
 from ctrlgen.packaging.golden import RELATIVE_TOLERANCE, SPOILED, Golden
 from ctrlgen.program.interface import Interface
 from ctrlgen.program.program import Precision
 from ctrlgen.render.environment import TEMPLATES
 from ctrlgen.render.kernel_printer import number
 from ctrlgen.render.names import comment
+
+LOOSE = 0.1  # a relative tolerance at which a sample checks little
 
 
 def render_self_test(
@@ -37,6 +41,14 @@ def render_self_test(
             )
         offset += field.default.size
 
+    widest = (golden.tolerances / golden.scale).max(axis=1)
+    if loose := np.count_nonzero(widest > LOOSE):
+        message = (
+            f"The self-test checks little at {loose} of its {len(widest)} samples, where rounding errors alone move an "
+            "input far. The scenario may start on a switching point or a symmetry: start it a little to one side."
+        )
+        warnings.warn(message, SpecWarning, stacklevel=4)
+
     limits = np.finfo(precision)
     context = banner | {
         "horizon": interface.horizon,
@@ -48,7 +60,7 @@ def render_self_test(
         "starts": ", ".join(map(str, golden.steps[:: golden.length])),
         "active": golden.active,
         "least_tolerance": f"{100 * RELATIVE_TOLERANCE[precision]:.2g}%",
-        "most_tolerance": f"{100 * (golden.tolerances / golden.scale).max():.3g}%",
+        "most_tolerance": f"{100 * widest.max():.4g}%",
         "bits": limits.bits,
         "exponent_mask": f"0x{(2**limits.nexp - 1) << limits.nmant:x}u",
         "nan": f"0x{(2 ** (limits.nexp + 1) - 1) << limits.nmant - 1:x}u",
