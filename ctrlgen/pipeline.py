@@ -19,9 +19,7 @@ from ctrlgen.runtime.binary import compile_binary
 from ctrlgen.runtime.binding import Built
 from ctrlgen.runtime.compiler import compiler_for
 from ctrlgen.symbolic import constants_in
-from ctrlgen.targets import TARGETS, target_named
-
-TARGET_LANES = {name: target.lanes for name, target in TARGETS.items()}
+from ctrlgen.targets import target_named
 
 
 def render_c(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import unicorn
-from unicorn.unicorn_py3.unicorn import uclib
+from unicorn.unicorn_py3.unicorn import Uc, uclib
 
 from ctrlgen.render.environment import TEMPLATES
 from ctrlgen.runtime.cache import Entry, cached
@@ -25,7 +25,7 @@ class _State(ctypes.Structure):
 class Counter:
     """Hooks `code`, which `engine` has mapped at `base`. It stops the engine once `state.executed > state.limit`."""
 
-    def __init__(self, engine: unicorn.Uc, architecture: str, base: int, code: np.ndarray) -> None:
+    def __init__(self, engine: Uc, architecture: str, base: int, code: np.ndarray) -> None:
         self._code, self._blocks = code, np.zeros(code.size // 2, _BLOCK)
         stop = ctypes.cast(uclib.uc_emu_stop, ctypes.c_void_p)
         self.state = _State(0, 0, base, base, code.ctypes.data, self._blocks.ctypes.data, stop)

@@ -3,12 +3,13 @@
 import collections
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 import numpy as np
 import unicorn
 from unicorn import arm_const, riscv_const
+from unicorn.unicorn_py3.unicorn import Uc
 
 from ctrlgen.errors import BuildError, CtrlgenError
 from ctrlgen.runtime import image
@@ -22,7 +23,7 @@ _PAGE = 4096
 _PAINT = 0xA5C3_5A3C
 _READ_WRITE = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
 _READ_EXECUTE = unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC
-_LIMIT, _SOFT_FLOAT_LIMIT = 2 * 10**9, 10**10  # instructions in one call
+_LIMIT, _SOFT_FLOAT_LIMIT = 10**9, 5 * 10**9  # instructions in one call
 _ACCESSES = {
     unicorn.UC_MEM_READ_UNMAPPED: "a read of unmapped memory",
     unicorn.UC_MEM_WRITE_UNMAPPED: "a write to unmapped memory",
@@ -87,7 +88,7 @@ class Emulator:
         self.instructions = 0
         self.instruction_limit = _LIMIT if precision in target.hardware_precisions else _SOFT_FLOAT_LIMIT
 
-        self._engine = engine = unicorn.Uc(architecture.arch, architecture.mode)
+        self._engine = engine = Uc(architecture.arch, architecture.mode)
         engine.ctl_set_cpu_model(getattr(architecture.constants, str(target.emulator_cpu)))
         engine.ctl_set_tcg_buffer_size(64 << 20)  # the default reserves 1 GiB an instance
         for register, value in architecture.start_up.items():
@@ -183,7 +184,10 @@ class Emulator:
         """On another thread, so that this one still hears Ctrl-C."""
         with ThreadPoolExecutor(1) as thread:
             try:
-                thread.submit(self._engine.emu_start, address, image.RETURN).result()
+                running = thread.submit(self._engine.emu_start, address, image.RETURN)
+                while wait([running], timeout=0.1).not_done:  # an endless wait is deaf to signals on some systems
+                    pass
+                running.result()
             finally:
                 self._counter.state.limit = 0
 
