@@ -11,11 +11,17 @@ from ctrlgen.symbolic import entries, stack
 Reads = list[tuple[ca.SX, Place]]
 Writes = list[tuple[Place, ca.SX]]
 
+_PROJECTIONS = 60
+
 
 class Shell:
-    """`first_input` is held if the very first steps are missed."""
+    """`first_input` is held if the very first steps are missed. `input_scale` is a typical change in each input."""
 
-    def __init__(self, controller: Controller, first_input: np.ndarray, machine: Machine) -> None:
+    def __init__(
+        self, controller: Controller, first_input: np.ndarray, machine: Machine, input_scale: np.ndarray | None = None
+    ) -> None:
+        self.epsilon = machine.epsilon
+        self.input_scale = np.ones(controller.model.nu) if input_scale is None else input_scale
         self.limits = controller.limits.rounded_inwards(machine.precision)
         self.controller, self.interface = controller, controller.interface()
         self.nx = Macro("NX", controller.model.nx, "states")
@@ -54,6 +60,7 @@ class Shell:
             Macro("CONDITIONS", len(self.interface.conditions), "that they must meet"),
             Macro("CONDITION_STAGES", (self.interface.horizon or 0) + 1 if varies else 1),
             Macro("PLAUSIBLE", PLAUSIBLE, "a parameter beyond this is bad"),
+            Macro("PROJECTIONS", _PROJECTIONS if self.limits.input_rows else 0, "onto constraints on the input alone"),
             Macro("MAX_MISSED", self.interface.max_missed, "steps in a row before the fallback"),
         )
 
@@ -89,12 +96,36 @@ class Shell:
                 (out,),
                 inline=True,
             ),
+            self._projection(out),
         ]
         if self.interface.parameters:
             reads, writes = self.parameter_reads("k", self.candidate), writes_to(self.margin, stack(self._margins()))
             doc = "Margins that are not negative if the candidate parameters are valid at stage k."
             kernels.append(Kernel("parameter_margins", doc, reads, writes, (STAGE,), inline=True))
         return tuple(kernels)
+
+    def _projection(self, out: Buffer) -> Kernel:
+        """One Newton step onto each row that the input misses by more than rounding, in the inputs that can move."""
+        limits, u = self.limits, self.controller.model.input
+        moved, misses = u, ca.SX(0)
+        for row in limits.input_rows:
+            value, slope = ca.substitute([row.expression, ca.gradient(row.expression, u)], [u], [moved])
+            is_missed = (ca.fabs(value) if row.equality else value) > 2 * self.epsilon * ca.dot(
+                ca.fabs(slope), ca.fabs(moved)
+            )
+            is_free = ca.if_else(value * slope > 0, moved > limits.input_lower, moved < limits.input_upper)
+            direction = is_free * slope * self.input_scale**2
+            reach = ca.dot(direction, slope)
+            is_moving = ca.logic_and(is_missed, reach > 0)
+            trial = moved - ca.if_else(is_moving, value / reach, 0) * ca.if_else(is_moving, direction, 0)
+            moved = stack([limits.clamp(index, entry) for index, entry in enumerate(entries(trial))])
+            misses += is_moving
+        count = Buffer("misses", Role.ARGUMENT, (1,))
+        doc = "Moves the input towards the constraints on the input alone, and counts those that it missed."
+        writes = [*(writes_to(out, moved) if limits.input_rows else []), (count[0], misses)]
+        return Kernel(
+            "project_input", doc, self.parameter_reads(0) + reads_from(out, u), writes, (out, count), inline=True
+        )
 
     def _margins(self) -> list[ca.SX]:
         return [condition.margin for condition in self.controller.limits.conditions]

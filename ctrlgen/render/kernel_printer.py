@@ -9,7 +9,7 @@ import casadi as ca
 import numpy as np
 
 from ctrlgen.errors import SpecError
-from ctrlgen.program.program import Buffer, Kernel, Place, Precision, Role
+from ctrlgen.program.program import Buffer, Kernel, Machine, Place, Precision, Role
 from ctrlgen.render.names import comment, identifier
 from ctrlgen.render.schedule import Schedule, schedule
 from ctrlgen.render.support import literal
@@ -18,6 +18,7 @@ from ctrlgen.symbolic import FUNCTIONS, INFIX
 CARRIED = "carried"  # the scratch buffer that takes values from one part of a long kernel to the next
 _OWNERS = {Role.MEMORY: "m->", Role.SCRATCH: "w->"}
 _LONGEST_INLINED = 44  # characters of an expression that is written where it is used
+_FENCED_STATEMENTS = 24  # see FENCE in templates/core/body.c.jinja
 _WORD = re.compile(r"\w+")
 _SUM, _PRODUCT, _NEGATION, _ATOM = range(4)  # how tightly an expression binds
 
@@ -35,9 +36,11 @@ class _Text(NamedTuple):
         return self.code if self.binding >= binding else f"({self.code})"
 
 
-def print_kernel(kernel: Kernel, precision: Precision) -> PrintedKernel:
+def print_kernel(kernel: Kernel, machine: Machine) -> PrintedKernel:
     plan = schedule(kernel)
-    bodies = [_PartPrinter(kernel, plan, number, precision).lines() for number in range(len(plan.parts))]
+    bodies = [_PartPrinter(kernel, plan, number, machine.precision).lines() for number in range(len(plan.parts))]
+    if machine.lanes == 1:
+        bodies = [_fenced(body) for body in bodies]
     heading = f"/* {comment(kernel.doc)} */\n"
     if len(bodies) == 1:
         return PrintedKernel(heading + _function(kernel, kernel.name, bodies[0], kernel.inline), 0)
@@ -55,6 +58,13 @@ def number(value: float, precision: Precision) -> str:
     if not abs(value) <= float(np.finfo(precision).max):
         raise SpecError(f"The constant {value:g} arises, which {precision} cannot hold. Rescale the model or its cost.")
     return literal(value, precision)
+
+
+def _fenced(body: list[str]) -> list[str]:
+    if len(body) <= 2 * _FENCED_STATEMENTS:
+        return body
+    runs = [body[start : start + _FENCED_STATEMENTS] for start in range(0, len(body), _FENCED_STATEMENTS)]
+    return [line for run in runs for line in (*run, "FENCE();")][:-1]
 
 
 def _signature(kernel: Kernel) -> dict[str, str]:

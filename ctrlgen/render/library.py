@@ -32,7 +32,7 @@ class Origin:
 def render_library(program: Program, origin: Origin) -> dict[str, str]:
     """The text of each file, by file name."""
     precision, lanes = program.machine.precision, program.machine.lanes
-    kernels = [print_kernel(kernel, precision) for kernel in program.kernels]
+    kernels = [print_kernel(kernel, program.machine) for kernel in program.kernels]
     buffers = {role: [buffer for buffer in program.buffers if buffer.role is role] for role in Role}
     if slots := max(kernel.slots for kernel in kernels):
         buffers[Role.SCRATCH].insert(0, Buffer(CARRIED, Role.SCRATCH, (slots, lanes), "between a long kernel's parts"))

@@ -84,6 +84,11 @@ class Limits:
         return value if upper.is_inf() else ca.fmin(value, upper)
 
     @property
+    def input_rows(self) -> list[Row]:
+        """Hard constraints on the input alone, other than bounds."""
+        return [row for row in self.path if not row.uses_state and row.weight is None]
+
+    @property
     def expressions(self) -> list[ca.SX]:
         rows = self.path + self.terminal
         return [

@@ -32,7 +32,7 @@ class Dynamics:
         # model is then taken from one Euler step: it slows the last iterations, and does not move the solution.
         is_large = ca.n_nodes(model.next_state) > _EXACT_CURVATURE_OPERATIONS and model.ode is not None
         self.has_light_curvature = is_large and space.lanes == 1 and problem.iterations == 1
-        curved = model.dt * model.ode if self.has_light_curvature else model.next_state
+        curved = ca.SX(model.dt) * model.ode if self.has_light_curvature else model.next_state
         self.lagrangian = ca.dot(self.costate, curved)
 
         size = space.size("DYNAMICS", round_up(self.values.numel(), space.lanes), "stored entries of [gap A B]")

@@ -14,7 +14,7 @@ import casadi as ca
 
 from ctrlgen.symbolic import entries, operands, operations_in, stack, subexpressions
 
-# The lowest vertex goes next, by how many operands and users it has, and how many variables and outputs it lies between.
+# The lowest vertex goes next, given its operands and users, and the variables and outputs that it lies between.
 _Order = Callable[[int, int, int, int], float]
 _ORDERS: tuple[_Order, ...] = (
     lambda before, after, variables, outputs: before * after - before - after,

@@ -37,7 +37,7 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
     point = operating_point(problem)
     scaling = find_scaling(problem, point)
     first_input = legal_input(problem, point[:nx]) if problem.guess is None else problem.guess.inputs[0]
-    shell = Shell(controller, first_input, machine)
+    shell = Shell(controller, first_input, machine, input_scale=1 / scaling.weight[nx:])
     problem = replace(problem, limits=shell.limits)
     space = Workspace(problem, shell, machine)
     parameters, previews = _lane_parameters(problem, shell, space)
@@ -79,6 +79,7 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
     choices = {
         "vector_sweep": space.has_vector_sweep,
         "has_vectors": machine.lanes > 1,
+        "has_small_budget": space.has_small_budget,
         "groups": dynamics.groups,
         "previews": previews,
         "guesses": _guessed_parts(problem),

@@ -28,7 +28,7 @@ def operating_point(problem: Problem) -> np.ndarray:
 
 def legal_input(problem: Problem, state: np.ndarray) -> np.ndarray:
     """The input that minimises the stage cost at `state`, within the constraints on the input alone."""
-    model, rows = problem.model, problem.input_rows
+    model, rows = problem.model, problem.limits.input_rows
     cost = ca.substitute(problem.typical(problem.stage_cost), model.state, ca.SX(state))
     box = problem.box[:, model.nx :]
     best = _minimise(cost, model.input, _start(problem)[model.nx :], box)

@@ -36,7 +36,7 @@ def guess_kernel(problem: Problem, space: Workspace, parameters: Reads) -> tuple
         is_better = ca.logic_and(curvature > 0, ca.fabs(trial[index]) < 1e15)
         if not is_quadratic:
             is_better = ca.logic_and(is_better, ca.substitute(cost, u, trial) < ca.substitute(cost, u, current))
-        for row in problem.input_rows:
+        for row in problem.limits.input_rows:
             if ca.depends_on(row.expression, u[index]):
                 is_better = ca.logic_and(is_better, 0 if row.equality else ca.substitute(row.expression, u, trial) <= 0)
         trial[index] = ca.if_else(is_better, trial[index], current[index])

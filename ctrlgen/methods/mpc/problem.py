@@ -79,11 +79,6 @@ class Problem:
                 box[side, index] = (min if is_upper else max)(box[side, index], default_value(value)[0])
         return np.sort(box, axis=0)  # soft bounds may cross
 
-    @property
-    def input_rows(self) -> list[Row]:
-        """Hard constraints on the input alone, other than bounds."""
-        return [row for row in self.limits.path if not row.uses_state and row.weight is None]
-
     def typical(self, value: ca.SX, only_per_stage: bool = False) -> ca.SX:
         """`value` with parameters at their defaults, averaged over the stages."""
         chosen = [parameter for parameter in self.parameters if parameter.per_stage or not only_per_stage]

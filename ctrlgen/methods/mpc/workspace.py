@@ -11,6 +11,7 @@ from ctrlgen.methods.shell import Shell
 from ctrlgen.program.program import Buffer, Machine, Macro, Role
 
 SCALAR_SWEEP_SIGNALS = 6  # up to so many states and inputs, vectors cost the sweep more latency than they save
+AMPLE_SWEEPS = 50  # with so many, the active-set method is not cut short
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -34,6 +35,9 @@ class Workspace:
         self.n = self.size("N", n, "stages")
         self.stride = self.size("STRIDE", stride, "stages 0..N, padded to whole vectors")
         self._add_plan(shell)
+        self.has_small_budget = problem.max_sweeps < AMPLE_SWEEPS
+        if self.has_small_budget:
+            self.by_stage("moderate_step", self.nz, "the one to take if the budget runs out")
         self._add_rows(problem, shell)
         self._add_sweep(shell)
 
@@ -112,7 +116,7 @@ class Workspace:
 
 
 def _block_columns(nx: int, nz: int) -> int:
-    """Of w columns at a time, a multiplication needs 2 / w loads. Padding to w wastes some, and 16 sums fill the FPU."""
+    """Of w columns at a time, a multiplication needs 2 / w loads. Padding wastes some, and 16 sums fill the FPU."""
     return min(range(1, 5), key=lambda w: (round_up(nx, w) + (round_up(nz, w) + w) / 2) * (1 + 2 / w))
 
 
