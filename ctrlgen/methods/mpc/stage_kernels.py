@@ -134,7 +134,7 @@ class StageKernels:
                 inline=True,
             ),
             self._kernel(
-                "measure_step",
+                "measure_slope",
                 "The cost's slope and curvature along the step.",
                 reads,
                 self._measures(ca.dot(self.gradient, self.step), bend),

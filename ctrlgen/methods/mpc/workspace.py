@@ -37,7 +37,7 @@ class Workspace:
         self._add_plan(shell)
         self.has_small_budget = problem.max_sweeps < AMPLE_SWEEPS
         if self.has_small_budget:
-            self.by_stage("moderate_step", self.nz, "the one to take if the budget runs out")
+            self.by_stage("moderate", self.nz, "the one to take if the budget runs out")
         self._add_rows(problem, shell)
         self._add_sweep(shell)
 
@@ -45,6 +45,11 @@ class Workspace:
         self.plan = self.memory("plan", (self.nz, self.stride), "states, then inputs, by stage")
         self.memory("damping", (), "added to the Hessian, in the problem's own units")
         self.memory("phase", (), "whether there is a plan, and whether its first input is spent", "int32_t")
+        self.memory("doubt", (), "whether the last step may have seen a spike", "int32_t")
+        self.memory("usual_jump", (), "weighted distance of a measurement from the plan")
+        self.memory("usual_movement", (), "of the last plan that was not doubted")
+        self.memory("usual_pull", (), "likewise")
+        self.memory("last_pull", (), "of the last plan")
         self.memory("prepared_at", (), "where the scratch holds a preparation for the next step, or 0", "int32_t")
         self.step = self.by_stage("step", self.nz, "dz, the solution of the quadratic programme")
         self.costate = self.by_stage("costate", shell.nx, "multipliers of the dynamics")
