@@ -110,7 +110,7 @@ class Shell:
         moved, misses = u, ca.SX(0)
         for row in limits.input_rows:
             value, slope = ca.substitute([row.expression, ca.gradient(row.expression, u)], [u], [moved])
-            is_missed = (ca.fabs(value) if row.equality else value) > 2 * self.epsilon * ca.dot(
+            is_missed = (ca.fabs(value) if row.equality else value) > 4 * self.epsilon * ca.dot(
                 ca.fabs(slope), ca.fabs(moved)
             )
             is_free = ca.if_else(value * slope > 0, moved > limits.input_lower, moved < limits.input_upper)

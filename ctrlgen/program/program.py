@@ -5,6 +5,7 @@ The routines of a program define, for the shell in `templates/core/entry_points.
     void start(m)                                     after init has zeroed the memory
     status advance(m, w, info, measurement, input)    one period; on failure, does to `input` what `coast` does
     void coast(m, input)                              one period with no measurement; `input` holds the last one
+    void record_input(m, input)                       what the step wrote, after every guard
     void prepare(m, w)                                work ahead for the next `advance`, which may find it in `w`
     void forget_preparation(m)                        the parameters have changed
     status converge(m, w, info, measurement)          if there is a horizon: plan to tolerance
@@ -21,10 +22,10 @@ import casadi as ca
 import numpy as np
 
 from ctrlgen.program.interface import Interface
+from ctrlgen.targets import HOST_LANES
 
 Precision = Literal["float32", "float64"]
 PRECISIONS = ("float32", "float64")
-HOST_LANES = 8
 
 
 @dataclass(frozen=True)

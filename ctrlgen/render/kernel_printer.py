@@ -173,6 +173,8 @@ class _PartPrinter:
             self.texts.update({sine: _Text(f"sin{sine}"), cosine: _Text(f"cos{cosine}")})
             return
         text = self._expression(index)
+        if index in self.plan.pinned:
+            text = _Text(f"{self._type(index)}_pin({text.code})")
         fits = node.op in (ca.OP_MUL, ca.OP_NEG) if self.kernel.in_read_order else len(text.code) <= _LONGEST_INLINED
         is_inlined = fits and self.plan.users[index] == 1 and index not in self.plan.slots
         self.texts[index] = text if is_inlined else self._name(index, text.code)

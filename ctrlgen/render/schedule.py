@@ -22,6 +22,7 @@ class Schedule:
     users: Counter[int]
     parts: list[list[int]]  # nodes in order. Constants, and reads that can be repeated, are in none.
     slots: dict[int, int]  # where a node that a later part needs waits meanwhile
+    pinned: set[int]  # products that the compiler must not merge into a longer one
 
 
 def schedule(kernel: Kernel) -> Schedule:
@@ -47,7 +48,7 @@ def schedule(kernel: Kernel) -> Schedule:
     length = math.ceil(len(order) / math.ceil(len(order) / PART_INSTRUCTIONS)) if order else 1
     parts = [order[start : start + length] for start in range(0, len(order), length)] or [[]]
     users = Counter(operand for index in order for operand in nodes[index].operands) + Counter(outputs)
-    return Schedule(nodes, outputs, varies, depths, users, parts, _assign_slots(nodes, parts))
+    return Schedule(nodes, outputs, varies, depths, users, parts, _assign_slots(nodes, parts), _pinned(nodes))
 
 
 def _with_reciprocals(graph: Graph) -> Graph:
@@ -69,6 +70,20 @@ def _with_reciprocals(graph: Graph) -> Graph:
             rewritten.append(node._replace(operands=operands))
         moved.append(len(rewritten) - 1)
     return Graph(rewritten, [moved[output] for output in graph.outputs])
+
+
+def _pinned(nodes: list[Node]) -> set[int]:
+    """With -Os -ffast-math, GCC turns a product that holds a factor three times into a call to its library."""
+    pinned: set[int] = set()
+    factors: dict[int, Counter[int]] = {}
+    for index, node in enumerate(nodes):
+        if node.op in (ca.OP_MUL, ca.OP_DIV, ca.OP_SQ, ca.OP_NEG, ca.OP_TWICE, ca.OP_INV):
+            operands = node.operands * 2 if node.op == ca.OP_SQ else node.operands
+            factors[index] = sum((factors.get(operand, Counter([operand])) for operand in operands), Counter())
+            if any(count > 2 and nodes[factor].op != ca.OP_CONST for factor, count in factors[index].items()):
+                pinned.update(operand for operand in operands if operand in factors)
+                factors[index] = Counter(operands)
+    return pinned
 
 
 def _assign_slots(nodes: list[Node], parts: list[list[int]]) -> dict[int, int]:
