@@ -68,6 +68,7 @@ def test_the_examples_close_their_loops_in_float32_as_on_the_host(name, target):
         ("cortex-m4f", GCC, ()),
         ("cortex-m4f", GCC, ("-Os",)),
         ("cortex-m4f", GCC, ("-ffast-math",)),
+        ("cortex-m4f", GCC, ("-Os", "-ffast-math")),
         ("cortex-m7", GCC, ()),
         ("cortex-m33", GCC, ()),
         ("cortex-m4f", "clang", ()),
