@@ -7,7 +7,7 @@ import casadi as ca
 import numpy as np
 
 from ctrlgen.specification.parameter import DeclaredParameter
-from ctrlgen.symbolic import describe, operands, stack, subexpressions
+from ctrlgen.symbolic import describe, entries, operands, operations_in, stack, subexpressions
 
 _NORM_FIX = "Use cg.smooth_norm(v) for a norm, or add a small constant under the root."
 _FIXES = {
@@ -57,7 +57,7 @@ class Inspector:
     def _function(self, value: ca.SX) -> ca.Function:
         # One directional derivative is finite only if the whole Jacobian is.
         slope = ca.jtimes(value, self.variables, ca.DM.ones(self.variables.numel())) if self.derivatives else 0 * value
-        return ca.Function("inspect", self.symbols, [ca.densify(value), ca.densify(slope)])
+        return ca.Function("inspect", self.symbols, [_keeping_nan(value), ca.densify(slope)])
 
     def _origin(self, scalar: ca.SX, arguments: list[np.ndarray], kind: int) -> ca.SX:
         """Follow the failure down from `scalar` to an operation whose operands are sound."""
@@ -67,6 +67,20 @@ class Inspector:
         while culprits := [operand for operand in operands(scalar) if operand.element_hash() in failed]:
             scalar = culprits[0]
         return scalar
+
+
+def _keeping_nan(column: ca.SX) -> ca.SX:
+    """`column` with min and max that pass a NaN on, as generated C does. CasADi's own drop it."""
+    if not operations_in(column) & {ca.OP_FMIN, ca.OP_FMAX}:
+        return ca.densify(column)
+    copies: dict[int, ca.SX] = {}
+    for node in subexpressions(column):
+        parts = [copies[operand.element_hash()] for operand in operands(node)]
+        copy = node if not parts else (ca.SX.unary if len(parts) == 1 else ca.SX.binary)(node.op(), *parts)
+        if node.op() in (ca.OP_FMIN, ca.OP_FMAX):
+            copy = ca.if_else(ca.logic_or(parts[0] <= parts[1], parts[1] <= parts[0]), copy, np.nan)
+        copies[node.element_hash()] = copy
+    return stack([copies.get(entry.element_hash(), entry) for entry in entries(column)])
 
 
 def _finite(function: ca.Function, arguments: list[np.ndarray]) -> list[np.ndarray]:

@@ -14,7 +14,7 @@ from ctrlgen.program.program import Buffer, Kernel, Machine, Macro, Program, Rol
 from ctrlgen.specification import checks
 from ctrlgen.specification.constraints import as_tuple
 from ctrlgen.specification.model import MAX_OPERATIONS
-from ctrlgen.specification.parameter import default_value, require_declared
+from ctrlgen.specification.parameter import declaration_of, default_value, require_declared
 from ctrlgen.symbolic import entries, stack
 
 
@@ -31,6 +31,9 @@ class Memory:
 
     def __post_init__(self) -> None:
         symbol = checks.symbols(self.symbol, "A memory's symbol")
+        for entry in entries(symbol):
+            if declaration_of(entry):
+                raise SpecError(f"'{entry.name()}' is a parameter. Make a memory's symbol with ca.SX.sym.")
         size, name = symbol.numel(), symbol[0].name()
         initial = checks.array(self.initial, f"The initial value of '{name}'")
         vars(self).update(

@@ -28,6 +28,8 @@ def lqr(model: Model, stage_cost: Any, state: Any = None, input: Any = None) -> 
     """
     from scipy.linalg import solve_discrete_are
 
+    if not isinstance(model, Model):
+        raise SpecError(f"The first argument must be a cg.Model, not {type(model).__name__}.")
     cost = checks.expression(stage_cost, "stage_cost", 1)
     require_declared(cost, "stage_cost", model.signals, "states, inputs and parameters")
     x = np.zeros(model.nx) if state is None else checks.array(state, "state", model.nx)

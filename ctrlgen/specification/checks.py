@@ -8,7 +8,7 @@ import casadi as ca
 import numpy as np
 
 from ctrlgen.errors import SpecError
-from ctrlgen.symbolic import SUPPORTED, constants_in, describe, entries, operations_in, stack, subexpressions
+from ctrlgen.symbolic import ARITHMETIC, SUPPORTED, describe, entries, graph_of, operations_in, stack, subexpressions
 
 PLAUSIBLE = 1e15  # a measurement or parameter beyond this is bad, unless the specification says otherwise
 
@@ -19,6 +19,8 @@ def expression(value: Any, field: str, size: int | None = None) -> ca.SX:
         column = stack([expression(item, field) for item in value])
     elif isinstance(value, ca.MX):
         raise SpecError(f"{field} is a CasADi MX expression. Build it from ca.SX.sym symbols instead.")
+    elif isinstance(value, np.ndarray) and (value.dtype.kind not in "fiub" or value.ndim > 2):
+        raise SpecError(f"{field} must be a vector of real numbers, but is {_brief(value)}.")
     elif isinstance(value, ca.SX | ca.DM | np.ndarray | numbers.Real):
         column = ca.SX(value)
         if min(column.shape) > 1:
@@ -50,6 +52,8 @@ def symbols(value: Any, field: str) -> ca.SX:
 
 def array(value: Any, field: str, size: int | None = None) -> np.ndarray:
     """`value` as finite numbers: a vector of `size` entries where that is given."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "c":
+        raise SpecError(f"{field} must be real numbers, but is {_brief(value)}.")
     try:
         numeric = np.array(value, dtype=float)
     except Exception as error:  # CasADi raises a bare Exception for symbols
@@ -88,11 +92,18 @@ def within_limit(size: int, limit: int, what: str) -> None:
 def _check_operations(column: ca.SX, field: str) -> None:
     if not operations_in(column) <= SUPPORTED:
         _refuse_unsupported(column, field)
-    if any(math.isnan(constant) for constant in constants_in(column)):
+    nodes, outputs = graph_of(stack(ca.symvar(column)), column)
+    if any(math.isnan(node.value) for node in nodes):
         raise SpecError(
             f"{field} holds a NaN constant. A symbol passed to float() or to Python's math module becomes NaN: "
             "use CasADi's functions, such as ca.sin."
         )
+    computed = set(outputs)  # through arithmetic alone: below a comparison, min or max, infinity is just no limit
+    for index in reversed(range(len(nodes))):
+        if index in computed and nodes[index].op in ARITHMETIC:
+            computed.update(nodes[index].operands)
+    if any(math.isinf(nodes[operand].value) for operand in computed - set(outputs)):
+        raise SpecError(f"{field} holds an infinite constant. Look for a division by zero among its numbers.")
 
 
 def _refuse_unsupported(column: ca.SX, field: str) -> None:

@@ -201,9 +201,26 @@ def _smooth_rows(comparison: ca.SX, signals: ca.SX, where: str, hard: bool) -> l
         raise SpecError(f"{where} is '{describe(comparison)}', which nothing finite meets. Check the bound's sign.")
     if comparison.op() == ca.OP_EQ:
         return [left - right]
-    if hard and left.op() == ca.OP_SQRT and not ca.depends_on(right, signals):
-        return [left.dep(0) - right**2, -right]  # a norm has no derivative at zero, but its square has
+    if hard and (ball := _as_ball(left, right, signals)):
+        square, radius = ball  # a norm has no derivative at zero, but its square has
+        return [] if radius.is_inf() else [square - radius**2, -radius]
     return _pieces(left - right, 1, signals)
+
+
+def _as_ball(left: ca.SX, right: ca.SX, signals: ca.SX) -> tuple[ca.SX, ca.SX] | None:
+    """(q, r) if `left <= right` says sqrt(q) <= r, where r is free of the signals."""
+    if ca.depends_on(right, signals) or not ca.depends_on(left, signals):
+        return None
+    op, parts = left.op(), operands(left)
+    if op in (ca.OP_SQRT, ca.OP_HYPOT):
+        return parts[0] if op == ca.OP_SQRT else ca.sumsqr(stack(parts)), right
+    if op == ca.OP_SUB:
+        return _as_ball(parts[0], right + parts[1], signals)
+    if op == ca.OP_ADD:
+        return _as_ball(parts[0], right - parts[1], signals) or _as_ball(parts[1], right - parts[0], signals)
+    if (scaled := _scaled_operand(left)) and scaled[1] > 0:
+        return _as_ball(scaled[0], right / scaled[1], signals)
+    return None
 
 
 def _pieces(value: ca.SX, sign: int, signals: ca.SX) -> list[ca.SX]:
@@ -215,6 +232,10 @@ def _pieces(value: ca.SX, sign: int, signals: ca.SX) -> list[ca.SX]:
         term, factor = terms.pop()
         op, parts = term.op(), operands(term)
         choices = [factor * term]
+        if term.is_inf() or term.is_minus_inf():
+            if factor * float(term) < 0:
+                return []
+            raise SpecError(f"Nothing finite meets the constraint on '{describe(value)}'. Check the bound's sign.")
         if op in (ca.OP_ADD, ca.OP_SUB):
             terms += [(parts[1], factor if op == ca.OP_ADD else -factor), (parts[0], factor)]
             continue

@@ -1,0 +1,89 @@
+"""Small controllers of one plant, which between them take every branch of the templates."""
+
+import shutil
+import subprocess
+
+import casadi as ca
+import numpy as np
+import pytest
+
+import ctrlgen as cg
+from ctrlgen.specification.parameter import at_defaults
+
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wdouble-promotion", "-Wvla", "-Werror"]
+TORQUE = 5.0  # the bound on the input, by default
+
+angle, rate, torque = ca.SX.sym("angle"), ca.SX.sym("rate"), ca.SX.sym("torque")
+MODEL = cg.Model([angle, rate], torque, ode=[rate, 9.81 * ca.sin(angle) + torque], dt=0.05)
+COST = angle**2 + 0.1 * rate**2 + 0.01 * torque**2
+
+
+def plain_law():
+    return cg.Feedback(MODEL, law=-20 * angle - 5 * rate)
+
+
+def full_law(**options):
+    gains, limits = cg.Parameter("gains", [20.0, 5.0]), cg.Parameter("limits", [-TORQUE, TORQUE])
+    smoothed = ca.SX.sym("smoothed")
+    law = -gains[0] * ca.tanh(angle) - gains[1] * rate + 0.1 * ca.erf(smoothed)
+    memory = cg.Memory(smoothed, update=0.5 * (smoothed + ca.atan2(torque, 9)))
+    return cg.Feedback(MODEL, law, [memory], [torque >= limits[0], torque <= limits[1]], **options)
+
+
+def free_mpc(horizon=10):
+    return cg.MPC(MODEL, horizon, COST, 10 * angle**2 + rate**2)
+
+
+def linear_mpc(horizon=10):
+    model = cg.Model([angle, rate], torque, ode=[rate, 9.81 * angle + torque], dt=0.05)
+    return cg.MPC(model, horizon, COST, 10 * angle**2 + rate**2, [ca.fabs(torque) <= TORQUE], iterations=1)
+
+
+def full_mpc(horizon=10, **options):
+    gravity, effort = cg.Parameter("gravity", 9.81), cg.Parameter("effort", 0.01)
+    target, limits = cg.Parameter("target", 0.0, per_stage=True), cg.Parameter("limits", [-TORQUE, TORQUE])
+    fastest, price = cg.Parameter("fastest", 2.0), cg.Parameter("price", 3.0)
+    model = cg.Model([angle, rate], torque, ode=[rate, gravity * ca.sin(angle) + torque], dt=0.05)
+    rows = [ca.fabs(rate) <= fastest, torque * rate <= 1.5, cg.soft(angle >= -0.1, price)]
+    return cg.MPC(
+        model,
+        horizon,
+        (angle - target) ** 2 + 0.1 * rate**2 + effort * torque**2,
+        10 * (angle - target) ** 2 + rate**2,
+        [torque >= limits[0], torque <= limits[1], *rows],
+        [angle**2 + 0.1 * rate**2 <= 0.3],
+        **options,
+    )
+
+
+def wide_mpc(horizon=10):
+    """Enough signals for the sweep to use vectors, with equalities, no input bounds and a guess."""
+    lags, trim = ca.SX.sym("lags", 6), ca.SX.sym("trim")
+    ode = [rate, 9.81 * ca.sin(angle) + torque + 0.1 * lags[5], ca.vertcat(trim, lags[:5]) - lags]
+    model = cg.Model([angle, rate, lags], [torque, trim], ode=ode, dt=0.05)
+    cost, guess = COST + ca.sumsqr(lags) + trim**2, (np.zeros(8), np.zeros(2))
+    return cg.MPC(model, horizon, cost, 0, [trim == 0.1 * torque], [angle + rate == 0], initial_guess=guess)
+
+
+ALL = [plain_law, full_law, free_mpc, linear_mpc, full_mpc, wide_mpc]
+
+
+def plant_of(model):
+    """state, input -> next state, with parameters at their defaults."""
+    step = ca.Function("plant", [model.state, model.input], [at_defaults(model.next_state)])
+    return lambda state, input: step(state, np.asarray(input, dtype=float)).full().ravel()
+
+
+def run(tool, *arguments, folder=None):
+    """The output of a tool that must succeed. The test is skipped where it is not installed."""
+    if not shutil.which(tool):
+        pytest.skip(f"{tool} is not installed")
+    result = subprocess.run([tool, *map(str, arguments)], cwd=folder, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, (result.stdout + result.stderr)[:3000]
+    return result.stdout
+
+
+def compile_strictly(compiler, *arguments, folder):
+    """As C99, or as C++11 if `compiler` is a C++ one, with the promised warnings as errors."""
+    language = ["-x", "c++", "-std=c++11"] if compiler.endswith("++") else ["-std=c99"]
+    return run(compiler, *language, *WARNINGS, *arguments, folder=folder)
