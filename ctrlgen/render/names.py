@@ -25,6 +25,9 @@ _RESERVED = re.compile(
 # Prefixes whose NAME_t is a type of the headers that generated C includes, and of others that firmware often does.
 _OWN_HEADER_TYPES = re.compile(r"size|ptrdiff|wchar|max_align|nullptr|char\d+|u?int(\d+|ptr|max|_(least|fast)\d+)")
 _OTHER_HEADER_TYPES = {"pid", "time", "timer", "clock", "mode", "key", "id", "dev", "off", "div", "float", "double"}
+# Likewise for NAME.h, which hides a system header of that name once its folder is on the include path.
+_OWN_HEADERS = {"stdint", "stddef", "string", "features"}
+_OTHER_HEADERS = {"assert", "complex", "ctype", "errno", "limits", "locale", "math", "signal", "stdio", "stdlib"}
 
 
 def identifier(text: str) -> str:
@@ -51,10 +54,13 @@ def distinct_identifiers(texts: Iterable[str], taken: Iterable[str] = ()) -> lis
 def library_prefix(text: str) -> str:
     """NAME, for the files and for every exported identifier."""
     name = identifier(text)
-    if _OWN_HEADER_TYPES.fullmatch(name):
+    if _OWN_HEADER_TYPES.fullmatch(name) or name.lower() in _OWN_HEADERS:
         return f"{name}_controller"
     if name in _OTHER_HEADER_TYPES:
         message = f"System headers also define {name}_t. If your firmware includes them, choose another --name."
+        warnings.warn(message, SpecWarning, stacklevel=2)
+    elif name.lower() in _OTHER_HEADERS:
+        message = f"{name}.h is also a system header. If your firmware includes that one, choose another --name."
         warnings.warn(message, SpecWarning, stacklevel=2)
     return name
 
