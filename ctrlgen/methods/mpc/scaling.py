@@ -52,14 +52,19 @@ def find_scaling(problem: Problem, point: np.ndarray) -> Scaling:
     unit = float(min(input_sizes[input_sizes > 0].min(initial=1.0), 1.0))
     with np.errstate(divide="ignore"):
         weight = np.where(weight > 0, weight, np.where(reach > 0, 0.1 / reach, 0.1 * unit / size))
-    weight = np.clip(weight, 1e-12, 1e12)
-    reach = np.clip(np.maximum(reach, 1e-3 / weight), 1e-12, 1e12)
+    weight = _rounded(np.clip(weight, 1e-12, 1e12))
+    reach = _rounded(np.clip(np.maximum(reach, 1e-3 / weight), 1e-12, 1e12))
 
     curvature = sum(ca.dot(ca.fabs(ca.diag(hessian)), ca.SX(weight**-2)) for hessian in hessians)
     curvature = problem.typical(ca.substitute(curvature, z, ca.SX(point)), only_per_stage=True)
     nominal = float(ca.evalf(problem.typical(curvature)))
     cost_scale = ca.fmax(curvature / nominal, 1e-6) if 0 < nominal < np.inf else ca.SX(1)
-    return Scaling(weight, reach, unit, cost_scale)
+    return Scaling(weight, reach, _rounded(np.array([unit])).item(), cost_scale)
+
+
+def _rounded(scales: np.ndarray) -> np.ndarray:
+    """To three digits, so that the generated text does not show the last bits of the linear algebra library."""
+    return np.array([float(f"{scale:.3g}") for scale in scales])
 
 
 def _riccati_scales(local: list[np.ndarray], size: np.ndarray, horizon: int) -> np.ndarray:
