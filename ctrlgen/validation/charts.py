@@ -52,7 +52,18 @@ def _time_chart(run: Simulation, panel: Panel) -> Chart:
         axes.set_ylim(0, 1.08 * max(1, axes.get_ylim()[1]))
         axes.locator_params("y", integer=True)
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))
-    return Chart(panel.name, _image(axes))
+    drawn = axes.get_legend_handles_labels()[1]
+    return Chart(panel.name, _image(axes), _limits_note(panel, "bound" in drawn))
+
+
+def _limits_note(panel: Panel, is_drawn: bool) -> str:
+    if not panel.bounds:
+        return ""
+    levels = sorted({float(values[0]) + 0 for values in panel.bounds if np.ptp(values) == 0})
+    texts = [f"{level:,.0f}" if panel.kind == "cost" else f"{level:.4g}" for level in levels]
+    texts += ["varying"] * any(np.ptp(values) != 0 for values in panel.bounds)
+    kind = "Budget" if panel.kind == "cost" else "Limits" if len(texts) > 1 else "Limit"
+    return f"{kind} ({'dashed' if is_drawn else 'out of view'}): {', '.join(texts)}"
 
 
 def _plane_chart(run: Simulation, plane: Plane) -> Chart:

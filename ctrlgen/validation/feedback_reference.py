@@ -37,4 +37,4 @@ def check_law(
     if gap.share > TOLERANCES[built.precision]:
         return [f"At step {gap.row:,}, the C departs from CasADi's evaluation of the law: {gap}."], []
     steps = f"{len(expected):,} step{'s' if len(expected) > 1 else ''}"
-    return [], [f"Over {steps}, inputs are within {gap.percent} of their range of CasADi's evaluation of the law."]
+    return [], [f"Over {steps}, inputs match CasADi's evaluation of the law to {gap.percent} of their range."]

@@ -12,7 +12,7 @@ from ctrlgen.runtime.binding import Built, Plan
 from ctrlgen.validation.agreement import TOLERANCES, largest_gap
 from ctrlgen.validation.ipopt import Solution, solve_ipopt, transcribe
 from ctrlgen.validation.recording import Recording
-from ctrlgen.validation.stages import plan_cost, unroll
+from ctrlgen.validation.stages import Stage, plan_cost, unroll
 
 _WHEN = (0, 0.1, 0.4)  # shares of the run: most of a loop's work comes early
 _COST_TOLERANCES = {"float32": 1e-4, "float64": 1e-7}  # on the cost and the constraints, relative to their sizes
@@ -23,7 +23,7 @@ _NEARBY = _COLD | {"mu_init": 1e-8} | {f"{p}bound_{kind}": 1e-8 for p in ("", "s
 
 def check_plans(controller: MPC, built: Built, recording: Recording, progress: Progress) -> tuple[list[str], list[str]]:
     """A plan passes if it is IPOPT's from either start, or is feasible and costs no more than IPOPT's from the plan."""
-    faults, gaps, notes, alike = [], [], [], 0
+    faults, gaps, notes, alike, unanswered = [], [], [], 0, 0
     for step, plan in _plans(controller, built, recording, progress):
         progress(f"Solving with IPOPT at step {step:,}")
         state, parameters = recording.measurements[step], recording.parameters_at(step)
@@ -33,11 +33,12 @@ def check_plans(controller: MPC, built: Built, recording: Recording, progress: P
         if is_finite and not (cold.success and _agree(recording, plan, cold, built.precision)):
             answer = solve_ipopt(controller, state, parameters, plan, _NEARBY)
         if not answer.success:
+            unanswered += 1
             continue
         gap = largest_gap(recording, plan.inputs, answer.inputs)
         if _agree(recording, plan, answer, built.precision):
             gaps.append(gap)
-        elif is_finite and _is_as_good(recording, step, plan, answer, built.precision):
+        elif is_finite and _is_as_good(unroll(controller, parameters), state, plan, answer, built.precision):
             alike += 1
         else:
             faults.append(
@@ -51,6 +52,7 @@ def check_plans(controller: MPC, built: Built, recording: Recording, progress: P
             )
     seen = [f"Plans that match IPOPT's: {len(gaps)}, within {max(gaps).percent} of each input's range."] if gaps else []
     seen += [f"Plans with other inputs than IPOPT's, but feasible and of no higher cost: {alike}."] if alike else []
+    seen += [f"Not compared, because IPOPT found no solution: {unanswered}."] if seen and unanswered else []
     return faults, seen + notes[:1]
 
 
@@ -73,12 +75,10 @@ def _agree(recording: Recording, plan: Plan, answer: Solution, precision: str) -
     return largest_gap(recording, plan.inputs, answer.inputs).share <= TOLERANCES[precision]
 
 
-def _is_as_good(recording: Recording, step: int, plan: Plan, answer: Solution, precision: str) -> bool:
+def _is_as_good(stages: list[Stage], state: np.ndarray, plan: Plan, answer: Solution, precision: str) -> bool:
     """For a minimum that is flat, or not unique. Cost and constraints are evaluated here, not taken from the C."""
-    assert isinstance(recording.controller, MPC)
-    stages = unroll(recording.controller, recording.parameters_at(step))
     states, inputs, tolerance = plan.states.astype(float), plan.inputs.astype(float), _COST_TOLERANCES[precision]
-    nlp = transcribe(stages, recording.measurements[step])
+    nlp = transcribe(stages, state)
     w, g = nlp.problem["x"], nlp.problem["g"]
     values, jacobian = ca.Function("rows", [w], [g, ca.jacobian(g, w)])(nlp.pack(states, inputs))
     sizes = nlp.pack(*(np.broadcast_to(np.abs(part).max(axis=0), part.shape) for part in (states, inputs)))

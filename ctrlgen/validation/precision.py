@@ -35,7 +35,7 @@ def check_precision(
     if gap.share <= TOLERANCES[precision]:
         worst = f"The worst is '{gap.name}' at step {gap.row:,}."
         left_out = f" Left out: {cut_short.sum():,} steps that a cap stopped in float64." if cut_short.any() else ""
-        return judged(NAME, [], f"Inputs are within {gap.percent} of their range of float64's. {worst}{left_out}")
+        return judged(NAME, [], f"Inputs match float64's to {gap.percent} of their range. {worst}{left_out}")
     faults = [f"At step {gap.row:,}, {precision} departs from float64: {gap}."]
     if (status := recording.statuses[gap.row]) != statuses[gap.row]:
         faults.append(f"That step is {StatusCode(status).name}, but {StatusCode(statuses[gap.row]).name} in float64.")
