@@ -89,6 +89,30 @@ def test_generate_names_files_after_the_specification():
     assert "typedef float" in Path("c code/small.h").read_text()
 
 
+def test_generate_writes_a_package_with_a_self_test():
+    write_spec()
+    figures = strict_json(ctrlgen("generate", "spec.py", "-o", "out", "--package", "arduino", "--self-test", "--json"))
+    assert (figures["name"], figures["target"]) == ("spec", "generic")
+    assert str(Path("out/library.properties")) in figures["files"]
+    assert any("test" in Path(file).name for file in figures["files"])
+
+
+def test_simulate_counts_instructions_on_an_emulated_target():
+    pytest.importorskip("unicorn")
+    write_spec()
+    figures = strict_json(ctrlgen("simulate", "spec.py", "--target", "cortex-m4f", "--json"))
+    assert (figures["target"], figures["precision"]) == ("cortex-m4f", "float32")
+    summary = ctrlgen("simulate", "spec.py", "--target", "cortex-m4f").stdout
+    assert f"median {figures['instructions']['median']:,} a step" in summary
+
+
+@pytest.mark.parametrize("command", [("generate", "-o", "out"), ("simulate",), ("validate",)], ids=lambda c: c[0])
+def test_an_unknown_target_lists_the_known_ones(command):
+    write_spec()
+    error = strict_json(ctrlgen(*command, "spec.py", "--json", "--target", "avr", status=2))["error"]
+    assert "cortex-m4f" in error
+
+
 def test_json_and_csv_agree_with_python():
     write_spec({"limits = ": "print('chatter'); limits = "})
     figures = strict_json(
@@ -145,6 +169,7 @@ def test_a_diverged_run_is_still_reported():
         ({'"x", 2': '"x", 5000'}, 5, "limit"),
         ({**AS_MPC, "horizon=10": "horizon=10**9"}, 7, "limit"),
         ({"controller = ": "controller = 3; other = "}, 7, "not int"),
+        ({"scenario = ": "budget = 3; scenario = "}, 8, "must be a cg.Budget"),
         ({"controller = ": "regulator = "}, None, "No 'controller'"),
     ],
 )
@@ -199,6 +224,7 @@ def test_old_output_survives_a_failed_generation():
         ("simulate", "--csv", "run.csv", "--plot", "mine.png"),
         ("simulate", "--csv", "run.png", "--plot", "run.png"),
         ("simulate", "--plot", "run.gif"),
+        ("validate", "--html", "mine.csv"),
     ],
 )
 def test_foreign_files_are_never_replaced(arguments, monkeypatch):
