@@ -152,6 +152,14 @@ def test_what_cannot_be_checked_never_passes():
     assert validation.resources.flash is None
 
 
+def test_steps_that_a_cap_stops_prove_nothing_about_precision():
+    validation = cg.validate(
+        MPC.replace(max_iterations=1), SCENARIO.replace(steps=10, requirements=()), target="generic"
+    )
+    assert validation.ok, validation.failures
+    assert "precision" in validation.unchecked
+
+
 def test_budgets_are_judged_on_the_emulator(emulator):
     budget = cg.Budget(flash=64 * 1024, ram=100, stack=4096, instructions=1000)
     validation = cg.validate(MPC.replace(iterations=1), SCENARIO, budget)

@@ -29,10 +29,10 @@ def check_precision(
 
     # A step that a cap stopped has no one right answer. One stopped in this precision alone is still compared.
     cut_short = statuses == StatusCode.WORK_LIMIT
-    if cut_short.all():
-        return not_checked(NAME, "A cap stops every step in float64, so there is no answer to compare with.")
     gap = largest_gap(recording, np.where(cut_short[:, None], expected, recording.inputs), expected)
     if gap.share <= TOLERANCES[precision]:
+        if cut_short.mean() > 0.5:
+            return not_checked(NAME, f"A cap stops {cut_short.mean():.0%} of the float64 steps: too few are left.")
         worst = f"The worst is '{gap.name}' at step {gap.row:,}."
         left_out = f" Left out: {cut_short.sum():,} steps that a cap stopped in float64." if cut_short.any() else ""
         return judged(NAME, [], f"Inputs match float64's to {gap.percent} of their range. {worst}{left_out}")
