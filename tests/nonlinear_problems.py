@@ -142,6 +142,28 @@ def unit_thrust():
     return cg.MPC(model, 15, stage_cost, 3 * ca.sumsqr(x), limits), ([-1, -1, -0.2, -0.2], [1, 1, 0.2, 0.2])
 
 
+def savings():
+    """A logarithmic reward, which has no best input but for the dynamics."""
+    x, u = signals(1, 1)
+    model = cg.Model(x, u, next_state=1.03 * x - u)
+    return cg.MPC(model, 20, -ca.log(u), 0, [u >= 1e-6, x >= 0]), ([1], [100])
+
+
+def rewarded_effort():
+    """Likewise, held back by a cost on the state."""
+    x, u = signals(2, 2)
+    model = cg.Model(x, u, next_state=x + 0.1 * u)
+    stage_cost = ca.sumsqr(x) - 0.1 * ca.log(u[0]) + ca.exp(-u[1])
+    return cg.MPC(model, 5, stage_cost, ca.sumsqr(x), [u >= 1e-6]), ([-1, -1], [1, 1])
+
+
+def quartic():
+    """No curvature at the cost's minimum, which a parameter places."""
+    x, u = signals(2, 2)
+    error = ca.sum1((x - cg.Parameter("goal", [1.0, 2.0])) ** 4)
+    return cg.MPC(cg.Model(x, u, next_state=x + 0.1 * u), 8, error + ca.sum1((u - 1) ** 4), error), ([-1, -1], [1, 1])
+
+
 ALL = [
     swing_up,
     van_der_pol,
@@ -154,4 +176,7 @@ ALL = [
     rosenbrock,
     four_tanks,
     unit_thrust,
+    quartic,
+    savings,
+    rewarded_effort,
 ]

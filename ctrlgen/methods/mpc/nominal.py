@@ -97,15 +97,15 @@ def _minimise(cost: ca.SX, z: ca.SX, start: np.ndarray, box: np.ndarray) -> np.n
         free = (np.diag(hessian) > 0) & ~blocked
         scale = np.sqrt(np.diag(hessian)[free])
         step = np.zeros_like(point)
-        step[free] = (
-            -np.linalg.lstsq(hessian[np.ix_(free, free)] / np.outer(scale, scale), gradient[free] / scale, rcond=None)[
-                0
-            ]
-            / scale
-        )
+        equilibrated = hessian[np.ix_(free, free)] / np.outer(scale, scale)
+        step[free] = -np.linalg.lstsq(equilibrated, gradient[free] / scale, rcond=None)[0] / scale
         trials = (np.clip(point + 0.5**halvings * step, *box) for halvings in range(12))
         better = next((trial for trial in trials if np.abs(trial).max() < 1e12 and evaluate(trial)[0] < value), None)
         if better is None:
             break
         point = better
-    return point
+    # A reward such as -log(u) has no minimum: only the dynamics hold it back. Such an entry stays near its start.
+    moved = point - start
+    is_open = np.isinf(np.where(moved > 0, box[1], box[0]))
+    ran_away = is_open & (np.abs(moved) > 20) & (step * moved > 1e-3 * moved**2)
+    return np.where(ran_away, start + np.sign(moved), point)

@@ -34,6 +34,7 @@ def find_scaling(problem: Problem, point: np.ndarray) -> Scaling:
     local = ca.Function("local", [z], [problem.typical(output) for output in outputs])
     span = np.diff(problem.box, axis=0)[0]
     size = np.where((span > 0) & (span < 1e9), span, np.maximum(np.abs(point), 1))
+    point = _off_flat_spots(local, point, size, problem.box)
 
     def scales_at(where: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -60,6 +61,19 @@ def find_scaling(problem: Problem, point: np.ndarray) -> Scaling:
     nominal = float(ca.evalf(problem.typical(curvature)))
     cost_scale = ca.fmax(curvature / nominal, 1e-6) if 0 < nominal < np.inf else ca.SX(1)
     return Scaling(weight, reach, _rounded(np.array([unit])).item(), cost_scale)
+
+
+def _off_flat_spots(local: ca.Function, point: np.ndarray, size: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """A cost such as x^4 has no curvature at its minimum, which is therefore no place to take its units from."""
+
+    def curvature(where: np.ndarray) -> np.ndarray:
+        stage, terminal = local(where)[1:3]
+        return np.abs(stage.full().diagonal()) + np.abs(terminal.full().diagonal())
+
+    inwards = np.where(point + 0.2 * size <= box[1], size, -size)
+    here, probes = curvature(point), point + 0.01 * np.diag(inwards)
+    is_flat = [here[index] < 1e-3 * curvature(probe)[index] for index, probe in enumerate(probes)]
+    return np.where(is_flat, point + 0.2 * inwards, point)
 
 
 def _rounded(scales: np.ndarray) -> np.ndarray:
