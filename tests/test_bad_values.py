@@ -93,9 +93,7 @@ def test_a_bad_parameter_leaves_the_last_valid_ones_in_force(built):
             assert f"Parameter '{name}'" in status.message
 
 
-def test_a_wild_but_plausible_measurement_does_no_lasting_harm(built, request):
-    if getattr(built.controller, "iterations", None):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="the wild plan is kept as the warm start"))
+def test_a_wild_but_plausible_measurement_does_no_lasting_harm(built):
     for index, value in itertools.product(range(2), SPIKES):
         usual = settle(built)
         assert abs(built.step(np.where(np.arange(2) == index, value, START))[0]) <= TORQUE
@@ -103,9 +101,7 @@ def test_a_wild_but_plausible_measurement_does_no_lasting_harm(built, request):
         assert_recovers(built, usual, (index, value))
 
 
-def test_a_wild_but_plausible_parameter_does_no_lasting_harm(built, request):
-    if getattr(built.controller, "iterations", None):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="the wild plan is kept as the warm start"))
+def test_a_wild_but_plausible_parameter_does_no_lasting_harm(built):
     for (name, entry), value in itertools.product(parameter_entries(built), [1e14, -1e14, 0]):
         usual = settle(built)
         before = spoil(built, name, entry, value)
@@ -139,9 +135,7 @@ def test_lasting_failure_ends_in_the_fallback(built):
     assert built.status.name == "BAD_INPUT"
 
 
-def test_the_loop_survives_spikes_and_dropouts(built, request):
-    if getattr(built.controller, "iterations", None) and built.precision == "float32":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="the good sample after a spike may fail"))
+def test_the_loop_survives_spikes_and_dropouts(built):
     plant, state, random = plant_of(MODEL), START, np.random.default_rng(0)
     for step in range(6000):
         measurement = state.copy()
