@@ -6,9 +6,10 @@ import casadi as ca
 import numpy as np
 from acados_template import ACADOS_INFTY, AcadosOcp
 
+from ctrlgen.validation.stages import Stage
+
 from .acados_settings import FULL, Settings
 from .problem import Problem, Unsupported
-from .stages import Stage
 
 TOLERANCE = 1e-6
 REGULARISATION = {"exact_mirror": "MIRROR", "exact_convexify": "CONVEXIFY"}

@@ -11,8 +11,9 @@ from typing import NamedTuple, Protocol
 import casadi as ca
 import numpy as np
 
+from ctrlgen.validation.stages import Stage
+
 from .compiler import SOURCES, compile_object, function_source
-from .stages import Stage
 
 
 class Cold(NamedTuple):

@@ -7,10 +7,11 @@ from pathlib import Path
 import casadi as ca
 import numpy as np
 
+from ctrlgen.validation.ipopt import transcribe
+
 from .compiler import FLAGS, compile_object, function_source, link
 from .driver import Cold, one_core
 from .problem import Problem
-from .reference import transcribe
 
 # Compile time at -O3 grows much faster than a straight-line function does, for little gain over -O1.
 LARGE_SOURCE = 3_000_000  # bytes

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
+from ctrlgen.validation.ipopt import solve_ipopt
+from ctrlgen.validation.stages import plan_cost
+
 from .acados_settings import settings_for
 from .acados_solver import Acados, why_missing
 from .ctrlgen_solver import Ctrlgen
 from .driver import Cold
 from .fatrop_solver import Fatrop
+from .kkt import kkt_residual
 from .problem import DISTURBANCE, SEEDS, STEPS, Problem, Unsupported
-from .reference import kkt_residual, solve_ipopt
 from .report import Table, progress
 from .rounds import Steps, cold_ratio, cold_rounds, loop_rounds, median_seconds, step_ratios
-from .stages import plan_cost
 
 PEERS = ("Fatrop", "acados")
 SOLVERS = ("ctrlgen", *PEERS)

@@ -8,9 +8,9 @@ import numpy as np
 
 import ctrlgen as cg
 from ctrlgen.specification.loading import load_specification
+from ctrlgen.validation.stages import Stage, unroll
 
 from .compiler import ROOT
-from .stages import Stage, unroll
 
 SUITE = ("cartpole", "unicycle", "quadrotor", "quadrotor_obstacles", "chain3", "chain7")
 STEPS = 100

@@ -5,12 +5,13 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
+from ctrlgen.validation.stages import plan_cost
+
 from .acados_settings import FULL, Settings, settings_for
 from .acados_solver import Acados, why_missing
 from .problem import Problem, Unsupported
 from .report import Table, progress
 from .rounds import cold_rounds, loop_rounds
-from .stages import plan_cost
 
 MARGIN = 0.97  # a change must save this much, so that noise does not pick settings
 MAX_STATES_FOR_EXACT_HESSIAN = 16  # beyond this it compiles for minutes, and costs more than its iterations save

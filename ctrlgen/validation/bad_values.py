@@ -32,12 +32,11 @@ def check_bad_values(built: Built, native: Built, recording: Recording, progress
     outage_faults, outage = _Trial(built, recording, first).outage()
     signals = "measurement and parameter" if built.interface.parameters else "measurement"
     where = "" if native is built else " (run on this computer)"
-    late = f", or for {', '.join(map(repr, spiked.late))} at the one after" if spiked.late else ""
     return judged(
         NAME,
         faults + outage_faults,
         f"NaN, Inf and 1e30 in each {signals} are reported and give a legal input. The next good step recovers.",
-        f"After a huge but plausible measurement{where} it recovers at the next good step{late}.",
+        f"After a huge but plausible measurement{where} it recovers at the next good step.",
         outage,
     )
 
@@ -51,7 +50,6 @@ class _Trial:
         lower, upper = np.split(recording.value_at(step, ca.vertcat(limits.input_lower, limits.input_upper)), 2)
         margin = 8 * float(np.finfo(built.precision).eps)  # a bound may be computed from parameters
         self.lower, self.upper = lower - margin * np.abs(lower), upper + margin * np.abs(upper)
-        self.late: list[str] = []  # measurements whose spike also cost the step after it
         recording.start(built, step)
         self.applied = built.step(self.measurement)
 
@@ -81,10 +79,7 @@ class _Trial:
             for value in np.clip([_SPIKE, -_SPIKE], *self.built.controller.plausible_range[:, index]):
                 what = f"a spike of {value:g} in measurement '{signal.name}'"
                 yield from self._legal(self._with(index, value), what)
-                yield from self._legal(self.measurement, f"a good sample after {what}")
-                if self.built.status.code in FAILING:  # the spike was accepted, so it may have spoiled a warm start
-                    self.late += [] if signal.name in self.late else [signal.name]
-                    yield from self._recovered(f"{what} (plausible= would reject it)")
+                yield from self._recovered(f"{what} (plausible= would reject it)")
 
     def outage(self) -> tuple[list[str], str]:
         """Faults, and what the controller does when measurements stay bad."""

@@ -1,4 +1,4 @@
-"""Independent answers for an MPC: a plan's KKT residual, beside the transcription and IPOPT from the package."""
+"""A plan's KKT residual, computed without the solver's own multipliers."""
 
 import casadi as ca
 import numpy as np
@@ -7,10 +7,8 @@ from scipy.optimize import nnls
 from scipy.sparse.linalg import splu
 
 import ctrlgen as cg
-from ctrlgen.validation.ipopt import Trajectory, solve_ipopt, transcribe
+from ctrlgen.validation.ipopt import Trajectory, transcribe
 from ctrlgen.validation.stages import Parameters, unroll
-
-__all__ = ["kkt_residual", "solve_ipopt", "transcribe"]
 
 MAX_MULTIPLIERS = 2000  # kkt_residual fits multipliers to this many constraints, the nearest to being active
 
