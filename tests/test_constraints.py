@@ -37,10 +37,9 @@ NEAREST = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.sqrt.*at zero")  # a soft norm cannot be squared
 @pytest.mark.parametrize("name", NEAREST)
-def test_the_plan_is_the_nearest_allowed_point(name, request):
-    if name in ("norm_1", "equality"):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="the plan stalls just short of the tolerance"))
+def test_the_plan_is_the_nearest_allowed_point(name):
     constraints, nearest = NEAREST[name]
     plan = cg.build(cg.MPC(MODEL, 2, ca.sumsqr(u - [3, -4]), 0, constraints)).solve([0, 0])
     assert plan.status.ok, plan.status

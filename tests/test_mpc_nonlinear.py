@@ -27,9 +27,7 @@ def assert_local_minimum(built, start, parameters=None):
 
 @both_precisions
 @pytest.mark.parametrize("problem", nonlinear_problems.ALL, ids=lambda problem: problem.__name__)
-def test_a_cold_solve_ends_at_a_local_minimum(problem, precision, request):
-    if problem is nonlinear_problems.rewarded_effort or (problem, precision) == (nonlinear_problems.savings, "float64"):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="small steps away from log(0) pass for a stall"))
+def test_a_cold_solve_ends_at_a_local_minimum(problem, precision):
     controller, (lower, upper) = problem()
     built = cg.build(controller, precision)
     for start in np.random.default_rng(0).uniform(lower, upper, (4, len(lower))):
@@ -155,9 +153,7 @@ def test_an_infeasible_start_gets_the_least_violation(precision):
 @both_precisions
 @pytest.mark.parametrize("iterations", [None, 1])
 @pytest.mark.parametrize("excess_steps", [5, 40])
-def test_an_infeasible_start_is_steered_back_within_the_inputs_limits(excess_steps, iterations, precision, request):
-    if (excess_steps, precision) == (40, "float32"):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="many violated rows outweigh one on the inputs"))
+def test_an_infeasible_start_is_steered_back_within_the_inputs_limits(excess_steps, iterations, precision):
     built, state = cg.build(trolley(iterations=iterations), precision), np.array([0, 1.05 + 0.1 * excess_steps])
     for step in range(excess_steps + 5):
         push = built.step(state).astype(float).sum()
@@ -179,12 +175,32 @@ def test_an_unreachable_terminal_point_is_named(precision):
 
 @both_precisions
 @pytest.mark.parametrize("iterations", [None, 1])
-def test_a_curved_limit_on_the_inputs_holds_at_every_step(iterations, precision, request):
-    if iterations:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="one iteration keeps only the row's tangent"))
+def test_a_curved_limit_on_the_inputs_holds_at_every_step(iterations, precision):
     x, u = signals(2, 2)
     model = cg.Model(x, u, next_state=x + 0.1 * u)
     limits = [ca.norm_2(u) <= 1, x[0] <= 2]
     built = cg.build(cg.MPC(model, 10, ca.sumsqr(x) + 0.01 * ca.sumsqr(u), 0, limits, iterations=iterations), precision)
     sizes = [np.linalg.norm(built.step(state)) for state in np.random.default_rng(0).uniform(-4, 4, (30, 2))]
     assert 0.99 <= max(sizes) <= 1 + TOLERANCE[precision]
+
+
+@both_precisions
+def test_a_limit_on_the_inputs_that_shrinks_holds_while_coasting(precision):
+    x, u = signals(2, 2)
+    limit, model = cg.Parameter("limit", 1.0), cg.Model(x, u, next_state=x + 0.1 * u)
+    controller = cg.MPC(model, 10, ca.sumsqr(x) + 0.01 * ca.sumsqr(u), 0, [ca.norm_2(u) <= limit], iterations=1)
+    built = cg.build(controller, precision)
+    built.solve([3, 4])
+    assert built.step([3, 4]) == pytest.approx([-0.6, -0.8], abs=1e-3)
+    built.params.limit = 0.5
+    sizes = [np.linalg.norm(built.step([np.nan, 0])) for _ in range(6)]
+    assert built.status.name == "FALLBACK"
+    assert max(sizes) <= 0.5 + TOLERANCE[precision]
+
+
+@both_precisions
+def test_an_equality_on_the_inputs_holds_after_one_iteration(precision):
+    controller, (lower, upper) = nonlinear_problems.unit_thrust()
+    built = cg.build(controller.replace(iterations=1), precision)
+    sizes = [np.linalg.norm(built.step(state)) for state in np.random.default_rng(0).uniform(lower, upper, (20, 4))]
+    assert sizes == pytest.approx([1] * 20, abs=TOLERANCE[precision])

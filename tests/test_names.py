@@ -72,7 +72,6 @@ def test_a_library_name_that_system_headers_use_gets_a_warning(name):
         assert f"{name}.h" in cg.render_c(specimens.plain_law(), name)
 
 
-@pytest.mark.xfail(strict=True, reason="private functions end in _step")
 def test_no_library_name_clashes_with_the_librarys_own_words(tmp_path):
     """NAME_step must not meet a private `find_step`: this tries every prefix that could."""
     controller = specimens.full_mpc()

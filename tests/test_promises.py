@@ -51,9 +51,7 @@ def assert_self_contained(table, allowed=MEMORY_FUNCTIONS):
 @pytest.mark.parametrize("compiler", COMPILERS)
 @pytest.mark.parametrize("precision", PRECISIONS)
 @every_specimen
-def test_it_compiles_cleanly_and_needs_nothing(specimen, precision, compiler, tmp_path, request):
-    if (specimen, precision, compiler) == (specimens.wide_mpc, "float32", "gcc"):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="-Warray-bounds where no input has a bound"))
+def test_it_compiles_cleanly_and_needs_nothing(specimen, precision, compiler, tmp_path):
     # The flags rotate, so that each compiler meets each set in some MPC.
     turn = 2 * specimens.ALL.index(specimen) + PRECISIONS.index(precision) + 2 * COMPILERS.index(compiler)
     cg.generate(specimen(), tmp_path, "unit", precision)
