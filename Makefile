@@ -8,6 +8,7 @@ RUN := $(VENV)/bin/python -m
 demo: $(VENV)/.firmware
 	$(RUN) ctrlgen generate problems/quadrotor.py -o build/demo
 	$(RUN) ctrlgen simulate problems/quadrotor.py --plot build/demo/quadrotor.png
+	$(RUN) ctrlgen validate problems/quadrotor_firmware.py --html build/demo/quadrotor_firmware.html
 
 test: $(VENV)/.dev
 	$(RUN) pytest -n auto $(ARGS)

@@ -2,14 +2,16 @@
 
 import json
 import platform
+from collections.abc import Iterator
 
 import casadi as ca
 import click
 
 import ctrlgen as cg
 
-from . import builds, overhead, peers, scaling, tuning
+from . import builds, firmware, overhead, peers, scaling, tuning
 from .problem import SUITE, Unsupported, load_problem
+from .report import Table
 
 # Each section, with the problems it runs when none are named.
 SECTIONS = {
@@ -22,7 +24,9 @@ SECTIONS = {
 
 @click.command()
 @click.argument("problems", nargs=-1)
-@click.option("--section", "-s", "sections", type=click.Choice(list(SECTIONS)), multiple=True, help="Default: all.")
+@click.option(
+    "--section", "-s", "sections", type=click.Choice([*SECTIONS, "firmware"]), multiple=True, help="Default: all."
+)
 @click.option("--rounds", "-r", type=click.IntRange(min=1), default=15, show_default=True, help="Interleaved rounds.")
 @click.option("--tune", is_flag=True, help="Search for acados's best settings instead.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of Markdown.")
@@ -32,19 +36,26 @@ def main(problems: tuple[str, ...], sections: tuple[str, ...], rounds: int, tune
     acados takes part if acados_template can be imported and ACADOS_SOURCE_DIR is set. The peers' compiled code is
     kept in build/bench.
     """
-    selected = [(tuning.run, SUITE)] if tune else [SECTIONS[name] for name in sections or SECTIONS]
     setup = {"ctrlgen": cg.__version__, "CasADi": ca.__version__, "machine": platform.machine(), "rounds": rounds}
     tables = {}
     try:
-        for run, defaults in selected:
-            for table in run([load_problem(name) for name in problems or defaults], rounds):
-                tables[table.title] = table.filled()
-                if not as_json:
-                    click.echo(f"\n{table.markdown()}\n")
+        for table in _tables(problems, ("tune",) if tune else sections or (*SECTIONS, "firmware"), rounds):
+            tables[table.title] = table.filled()
+            if not as_json:
+                click.echo(f"\n{table.markdown()}\n")
     except (Unsupported, cg.CtrlgenError) as error:
         raise click.ClickException(str(error)) from error
     summary = ", ".join(f"{name} {value}" for name, value in setup.items())
     click.echo(json.dumps({"setup": setup, "tables": tables}, indent=2) if as_json else summary)
+
+
+def _tables(problems: tuple[str, ...], sections: tuple[str, ...], rounds: int) -> Iterator[Table]:
+    for section in sections:
+        if section == "firmware":
+            yield from firmware.run(problems)
+        else:
+            run, defaults = (tuning.run, SUITE) if section == "tune" else SECTIONS[section]
+            yield from run([load_problem(name) for name in problems or defaults], rounds)
 
 
 if __name__ == "__main__":

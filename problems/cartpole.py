@@ -42,3 +42,5 @@ scenario = cg.Scenario(
     steps=100,
     requirements=[cg.finally_(ca.fabs(angle) <= 0.01), cg.finally_(ca.fabs(position) <= 0.05)],
 )
+
+budget = cg.Budget(flash=40_000, ram=5_800, stack=1_500, instructions=510_000)

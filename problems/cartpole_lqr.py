@@ -36,3 +36,5 @@ scenario = cg.Scenario(
     noise=cg.Uniform(-0.001, 0.001),
     requirements=[cg.always(ca.fabs(position) <= 1), cg.after(5.0, ca.fabs(angle) <= 0.02)],
 )
+
+budget = cg.Budget(flash=660, ram=46, stack=45, instructions=170)

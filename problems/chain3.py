@@ -58,3 +58,5 @@ def hanging_chain(masses: int) -> tuple[cg.MPC, cg.Scenario]:
 
 
 controller, scenario = hanging_chain(masses=3)
+
+budget = cg.Budget(target="cortex-m7", flash=240_000, ram=180_000, stack=3_100, instructions=5_400_000)

@@ -2,4 +2,8 @@
 
 from chain3 import hanging_chain
 
+import ctrlgen as cg
+
 controller, scenario = hanging_chain(masses=7)
+
+budget = cg.Budget(target="cortex-m7", flash=580_000, ram=460_000, stack=7_100, instructions=25_000_000)

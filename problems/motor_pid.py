@@ -51,3 +51,5 @@ scenario = cg.Scenario(
         cg.finally_(ca.fabs(error) <= 0.01),
     ],
 )
+
+budget = cg.Budget(flash=1_400, ram=120, stack=56, instructions=290)

@@ -28,3 +28,5 @@ scenario = cg.Scenario(
     steps=100,
     requirements=[cg.always(ca.fabs(rate) <= 3), cg.after(3.0, ca.fabs(angle) <= 0.01)],
 )
+
+budget = cg.Budget(flash=37_000, ram=5_700, stack=1_200, instructions=130_000)

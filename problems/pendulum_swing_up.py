@@ -37,3 +37,5 @@ scenario = cg.Scenario(
     steps=500,
     requirements=[cg.after(8.0, ca.cos(angle) >= 0.999), cg.finally_(ca.fabs(rate) <= 0.01)],
 )
+
+budget = cg.Budget(flash=1_300, ram=46, stack=56, instructions=330)

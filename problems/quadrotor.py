@@ -64,3 +64,5 @@ scenario = cg.Scenario(
     steps=100,
     requirements=[cg.finally_(ca.fabs(position) <= 0.01)],
 )
+
+budget = cg.Budget(flash=110_000, ram=34_000, stack=2_100, instructions=1_300_000)

@@ -30,3 +30,5 @@ scenario = cg.Scenario(
     steps=100,
     requirements=[cg.always(clearance >= -0.01), cg.finally_(ca.fabs(position) <= 0.01)],
 )
+
+budget = cg.Budget(target="cortex-m7", flash=130_000, ram=110_000, stack=2_400, instructions=3_000_000)

@@ -35,3 +35,5 @@ scenario = cg.Scenario(
     steps=100,
     requirements=[cg.always(clearance >= -0.01), cg.finally_(ca.norm_2(position - GOAL) <= 0.2)],
 )
+
+budget = cg.Budget(flash=49_000, ram=22_000, stack=1_400, instructions=500_000)

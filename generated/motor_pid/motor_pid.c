@@ -272,7 +272,7 @@ static int accept_parameters(motor_pid_t *controller, scratch *w)
             has_changed |= w->candidate[i] != controller->memory.parameters[i];
         }
     }
-    if (!has_changed) {
+    if (EARLY(!has_changed)) {
         return -1;
     }
     for (int k = 0; k < CONDITION_STAGES; ++k) {

@@ -885,6 +885,7 @@ typedef struct {
     int stale;       /* the last stage that the factorisation no longer fits; N if none does, -1 if all do */
     int is_prepared; /* whether all but stage 0 is linearised and factorised already */
     int is_interior; /* whether the input bounds act by penalties, and not by clamping */
+    int is_tentative; /* whether only the first input may change, unless the step ends well */
     real cost_scale; /* of the cost's curvature, against the one that `weight` was made for */
     real elasticity; /* a hard row gives way at this multiple of `pull` */
     real blend;      /* the share of the remaining curvature in H: 0 is Gauss-Newton, 1 is Newton */
@@ -892,6 +893,7 @@ typedef struct {
     real movement;  /* the weighted size of what the plan does */
     real noise;     /* the weighted size of a step that rounding alone causes */
     real pull;      /* the weighted size of the cost's gradient, or of one that would cause `movement` */
+    real curvature; /* of the cost along the last step that was searched */
     real cost, gap; /* of the plan: its cost without the rows, and its weighted gaps */
 } solver;
 
@@ -1972,12 +1974,13 @@ NOINLINE real search_line(memory *m, scratch *w, solver *s, merit_memory *past, 
                           int halvings)
 {
     const real age = (real)iteration * (real)iteration, retained = age / (age + 50);
-    real slope, curvature, mean_costate, largest_costate;
+    real slope, mean_costate, largest_costate;
 
-    measure_slope(m, w, &slope, &curvature);
+    measure_slope(m, w, &slope, &s->curvature);
     sweep_gradient(m, w, s, 1);
     measure_costates(w, &mean_costate, &largest_costate);
-    past->gap_price = real_max(R(0.3) * mean_costate, retained * past->gap_price);
+    /* Even gaps that the cost ignores have a price, or they would never close. */
+    past->gap_price = real_max(R(0.3) * mean_costate + R(1.0e-3) * s->pull, retained * past->gap_price);
     const real row_price = update_prices(m, w, past->gap_price, retained);
     const real rows = row_merit(w, 0);
     slope += row_merit(w, 1) - rows;
@@ -1985,7 +1988,7 @@ NOINLINE real search_line(memory *m, scratch *w, solver *s, merit_memory *past, 
     /* The price of the gaps must make the step a descent, unless they are only rounding. */
     const real rounded_gap = R(0.1) * NX * N * s->noise;
     if (s->gap > rounded_gap) {
-        past->gap_price = real_max(past->gap_price, real_min((2 * slope + curvature) / s->gap, 2 * largest_costate));
+        past->gap_price = real_max(past->gap_price, real_min((2 * slope + s->curvature) / s->gap, 2 * largest_costate));
     }
     const real descent = real_min(slope - past->gap_price * s->gap, 0);
     const real merit = s->cost + rows + past->gap_price * s->gap;
@@ -2102,8 +2105,10 @@ static int has_converged(const solver *s, real size, real last_size)
 {
     const real rate = last_size > 0 ? size / last_size : R(0.5);
     const real remaining = rate < R(0.5) ? size * real_max(2 * rate, R(0.01)) : size;
-    const real stalled = STALL_TOLERANCE * (s->movement + R(0.1) * s->pull / s->cost_scale) + 32 * s->noise;
-    return remaining <= TOLERANCE * s->movement + 2 * s->noise || (rate > R(0.5) && size <= stalled);
+    const real forces = real_min(s->pull / s->cost_scale, 10 * s->noise / REAL_EPSILON); /* these round too */
+    const real stalled = STALL_TOLERANCE * (s->movement + R(0.1) * forces) + 32 * s->noise;
+    const int has_stalled = rate > R(0.5) && rate < R(1.5) && size <= stalled;
+    return remaining <= TOLERANCE * s->movement + 2 * s->noise || has_stalled;
 }
 
 /* Chooses the next iteration's damping and curvature. Gauss-Newton is cheaper and safer, until it proves slow. */
@@ -2142,7 +2147,7 @@ static status optimise(memory *m, scratch *w, solver *s, int iterations, int is_
         if (EARLY(outcome == NOT_CONVEX)) {
             return sweeps_left(s) > 0 ? pendulum_NUMERICAL_FAILURE : pendulum_WORK_LIMIT;
         }
-        const real size = step_size(w), undamped = size * (1 + m->damping);
+        const real size = step_size(w);
         if (EARLY(size >= REAL_MAX)) {
             return pendulum_NUMERICAL_FAILURE;
         }
@@ -2153,6 +2158,13 @@ static status optimise(memory *m, scratch *w, solver *s, int iterations, int is_
         if (EARLY(is_last_resort && verdict != pendulum_OK)) {
             *s->info = before;
             return pendulum_INFEASIBLE;
+        }
+
+        if (EARLY(s->is_tentative && verdict != pendulum_OK)) {
+            for (int a = 0; a < NU; ++a) {
+                m->plan[NX + a][0] += w->step[NX + a][0];
+            }
+            break;
         }
 
         /* A real-time iteration takes its whole step, even one cut short: the next measurement is its judge. */
@@ -2166,6 +2178,8 @@ static status optimise(memory *m, scratch *w, solver *s, int iterations, int is_
             length = search_line(m, w, s, &past, iteration, size, iterations > 1 ? HALVINGS : REAL_TIME_HALVINGS);
         }
 
+        /* A step is not small if damping made it so, or if the cost curves far more than `weight` expects. */
+        const real undamped = real_max(size * (1 + m->damping), real_sqrt(s->curvature / (s->cost_scale * N)));
         const int has_settled = undamped < R(3.0e-3) * s->movement + 32 * s->noise;
         is_last_resort = EARLY(!is_fixed && verdict == pendulum_INFEASIBLE && has_settled);
         if (is_last_resort && s->elasticity > ELASTICITY) {
@@ -2188,7 +2202,14 @@ static status optimise(memory *m, scratch *w, solver *s, int iterations, int is_
 /* ---- The plan from call to call ---- */
 
 enum { NO_PLAN, FRESH_PLAN, SPENT_PLAN }; /* a plan is spent once its first input has been written */
-enum { TRUSTED, DOUBTED, SPOILT };        /* the last step saw a jump or a surge, and then did not end well */
+
+/* What the last step left. */
+enum {
+    TRUSTED,
+    DOUBTED, /* it saw a jump or a surge */
+    SPOILT,  /* and did not end well */
+    HELD     /* it saw a jump and did not end well, but left the plan alone */
+};
 
 #define SURGE 100 /* of the cost's pull from one step to the next, beyond which a step is doubted */
 
@@ -2227,8 +2248,8 @@ static void end(memory *m, const solver *s, status outcome, int is_real_time, in
         m->usual_pull = s->pull;
     }
     m->last_pull = s->pull;
-    m->doubt = !is_doubted ? TRUSTED : outcome == pendulum_OK ? DOUBTED : SPOILT;
-    m->phase = outcome == pendulum_NUMERICAL_FAILURE ? NO_PLAN : FRESH_PLAN;
+    m->doubt = !is_doubted ? TRUSTED : outcome == pendulum_OK ? DOUBTED : s->is_tentative ? HELD : SPOILT;
+    m->phase = outcome == pendulum_NUMERICAL_FAILURE && !s->is_tentative ? NO_PLAN : FRESH_PLAN;
     m->damping = is_real_time && !is_doubted ? real_min(m->damping, 1) : 0;
 }
 
@@ -2340,14 +2361,23 @@ static int start_warm(memory *m, scratch *w, solver *s, const real *measurement)
     for (int i = 0; i < NX; ++i) {
         m->plan[i][0] = measurement[i];
     }
-    if (EARLY(!jumped && m->doubt == TRUSTED)) {
+    if (m->doubt == HELD) {
+        ZERO(m->multiplier, sizeof m->multiplier);
+        s->is_prepared = 0;
+    }
+    if (EARLY(!jumped && (m->doubt == TRUSTED || m->doubt == HELD))) {
         return 0;
+    }
+    /* One iteration from the guess is a poor plan, so a real-time iteration gives up its own only at a second jump. */
+    if (EARLY(STEP_ITERATIONS == 1 && m->doubt == TRUSTED)) {
+        s->is_tentative = 1;
+        return 1;
     }
     s->is_prepared = 0;
     if (EARLY(m->doubt == SPOILT || (m->doubt == DOUBTED && jumped))
         || is_guess_better(m, w, s, measurement, m->doubt == DOUBTED)) {
         start_cold(m, w, measurement);
-        return m->doubt == TRUSTED;
+        return m->doubt == TRUSTED || m->doubt == HELD;
     }
     if (m->doubt == DOUBTED && m->last_pull > SURGE * m->usual_pull) {
         ZERO(m->multiplier, sizeof m->multiplier);
