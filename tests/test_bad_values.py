@@ -135,9 +135,7 @@ def test_lasting_failure_ends_in_the_fallback(built):
     assert built.status.name == "BAD_INPUT"
 
 
-def test_the_loop_survives_spikes_and_dropouts(built, request):
-    if getattr(built.controller, "iterations", None):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="a plan made from a first, wild sample is trusted"))
+def test_the_loop_survives_spikes_and_dropouts(built):
     plant, state, random = plant_of(MODEL), START, np.random.default_rng(0)
     for step in range(6000):
         measurement = state.copy()

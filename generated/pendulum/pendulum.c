@@ -1793,10 +1793,11 @@ NOINLINE qp_outcome solve_by_interior_point(memory *m, scratch *w, solver *s, in
                                         R(0.01) * REAL_EPSILON / STIFFNESS * first_barrier);
     real infeasibility = 1, finish_below = R(0.1) * first_barrier;
     int short_moves = 0, restarts = 0;
+    interior_aim aim = {0, 0, 0, 0};
     qp_outcome outcome = UNSOLVED;
 
-    for (int iteration = 1;; ++iteration) {
-        interior_aim aim = {0, 0, 0, 0};
+    for (int iteration = 1; iteration <= INTERIOR_ITERATIONS; ++iteration) {
+        aim.barrier = aim.share = 0;
         const real barrier = predict(m, w, s, &aim, pairs), duality_gap = pairs * barrier * (1 - aim.length);
         const int is_clear = EARLY(aim.length > R(0.7));
 
@@ -1810,8 +1811,7 @@ NOINLINE qp_outcome solve_by_interior_point(memory *m, scratch *w, solver *s, in
             outcome = ROUGHLY_SOLVED;
         }
         if (outcome != UNSOLVED || iteration >= INTERIOR_ITERATIONS || sweeps_left(s) <= 0) {
-            pass_over_rows(m, w, s, DECIDE, &aim);
-            return outcome;
+            break;
         }
 
         short_moves = EARLY(aim.length < R(0.1) && infeasibility > R(0.03)) ? short_moves + 1 : 0;
@@ -1836,6 +1836,8 @@ NOINLINE qp_outcome solve_by_interior_point(memory *m, scratch *w, solver *s, in
             infeasibility *= 1 - aim.length;
         }
     }
+    pass_over_rows(m, w, s, DECIDE, &aim);
+    return outcome;
 }
 
 /* ---- Globalisation: a line search on an exact penalty function ----
@@ -2276,6 +2278,7 @@ static void start_cold(memory *m, scratch *w, const real *measurement)
     guess(m, w, measurement);
     ZERO(m->multiplier, sizeof m->multiplier);
     m->damping = 0;
+    m->is_confirmed = 0;
 }
 
 /* Moves an array one stage earlier, and repeats its stage `last`. */
@@ -2366,10 +2369,11 @@ static int start_warm(memory *m, scratch *w, solver *s, const real *measurement)
         s->is_prepared = 0;
     }
     if (EARLY(!jumped && (m->doubt == TRUSTED || m->doubt == HELD))) {
+        m->is_confirmed = 1;
         return 0;
     }
     /* One iteration from the guess is a poor plan, so a real-time iteration gives up its own only at a second jump. */
-    if (EARLY(STEP_ITERATIONS == 1 && m->doubt == TRUSTED)) {
+    if (EARLY(STEP_ITERATIONS == 1 && m->doubt == TRUSTED && m->is_confirmed)) {
         s->is_tentative = 1;
         return 1;
     }
@@ -2441,6 +2445,7 @@ static status converge(memory *m, scratch *w, report *info, const real *measurem
     }
     const status outcome = optimise(m, w, &s, SOLVE_ITERATIONS, 0);
     m->phase = NO_PLAN;
+    m->is_confirmed = outcome == pendulum_OK;
     end(m, &s, outcome, 0, 0);
     return outcome;
 }

@@ -80,6 +80,7 @@ typedef struct {
     pendulum_real damping; /* added to the Hessian, in the problem's own units */
     int32_t phase; /* whether there is a plan, and whether its first input is spent */
     int32_t doubt; /* whether the last step may have seen a spike */
+    int32_t is_confirmed; /* whether a solve or a later measurement has borne the plan out */
     pendulum_real usual_jump; /* weighted distance of a measurement from the plan */
     pendulum_real usual_movement; /* of the last plan that was not doubted */
     pendulum_real usual_pull; /* likewise */

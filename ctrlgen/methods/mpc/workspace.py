@@ -46,6 +46,7 @@ class Workspace:
         self.memory("damping", (), "added to the Hessian, in the problem's own units")
         self.memory("phase", (), "whether there is a plan, and whether its first input is spent", "int32_t")
         self.memory("doubt", (), "whether the last step may have seen a spike", "int32_t")
+        self.memory("is_confirmed", (), "whether a solve or a later measurement has borne the plan out", "int32_t")
         self.memory("usual_jump", (), "weighted distance of a measurement from the plan")
         self.memory("usual_movement", (), "of the last plan that was not doubted")
         self.memory("usual_pull", (), "likewise")
