@@ -18,10 +18,10 @@ class Settings:
 TUNED = {
     "cartpole": (Settings(FULL, "SPEED_ABS", 2, "exact"), Settings(FULL, "SPEED_ABS")),
     "unicycle": (Settings(12, "SPEED", 2, "exact_mirror"), Settings(12, "SPEED_ABS")),
-    "quadrotor": (Settings(FULL, "SPEED", 2, "exact"), Settings(5, "SPEED_ABS")),
-    "quadrotor_obstacles": (Settings(12, "SPEED", 2, "anderson"), Settings(12, "SPEED_ABS")),
+    "quadrotor": (Settings(FULL, "SPEED", 2, "exact"), Settings(2, "SPEED_ABS")),
+    "quadrotor_obstacles": (Settings(12, "SPEED", 2, "anderson"), Settings(16, "SPEED_ABS")),
     "chain3": (Settings(5, "SPEED", 3), Settings(5, "SPEED_ABS")),
-    "chain7": (Settings(FULL, "SPEED", 2, "anderson"), Settings(4, "SPEED_ABS")),
+    "chain7": (Settings(FULL, "SPEED", 3, "anderson"), Settings(FULL, "SPEED_ABS")),
 }
 
 
