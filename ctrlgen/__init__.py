@@ -9,7 +9,8 @@ from ctrlgen.version import VERSION as __version__
 _PUBLIC = {
     "errors": ["BuildError", "CtrlgenError", "SpecError", "SpecWarning"],
     "harness.simulation": ["simulate"],
-    "methods.feedback": ["Feedback", "Memory"],
+    "methods.feedback": ["Feedback"],
+    "methods.law": ["Augmentation", "Memory"],
     "methods.lqr": ["lqr"],
     "methods.mpc.specification": ["MPC"],
     "pipeline": ["build", "generate", "render_c"],

@@ -84,7 +84,7 @@ def _machine(controller: Any, precision: str | None, target: str) -> Machine:
 
 def _check_constants(controller: Controller, precision: Precision) -> None:
     limits = np.finfo(precision)
-    for field, formula in controller.formulas().items():
+    for field, formula in controller.all_formulas().items():
         for value in constants_in(ca.vec(formula)):
             if 0 < abs(value) < float(limits.tiny) or float(limits.max) < abs(value) < np.inf:
                 raise SpecError(

@@ -100,6 +100,16 @@ def stack(scalars: list[ca.SX]) -> ca.SX:
     return ca.vertcat(ca.SX(0, 1), *scalars)
 
 
+def substitute_nodes(scalar: ca.SX, old: ca.SX, new: ca.SX) -> ca.SX:
+    """`scalar` with entries of `new` for those of `old`, which may be expressions, inside its arithmetic."""
+    replaced = {node.element_hash(): symbol for node, symbol in zip(entries(old), entries(new), strict=True)}
+    for node in subexpressions(scalar):
+        if node.element_hash() not in replaced and node.op() in ARITHMETIC:
+            parts = [replaced.get(operand.element_hash(), operand) for operand in operands(node)]
+            replaced[node.element_hash()] = (ca.SX.unary if len(parts) == 1 else ca.SX.binary)(node.op(), *parts)
+    return replaced.get(scalar.element_hash(), scalar)
+
+
 def describe(node: ca.SX, depth: int = 5) -> str:
     """A scalar as the user would write it, cut off below `depth`."""
     if node.is_constant():

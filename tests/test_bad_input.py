@@ -106,7 +106,7 @@ def test_a_spoiled_model(spoiled, words):
     ({"fallback": [0, 0]}, "has 2 entries"),
     ({"fallback": -angle}, "fallback uses 'angle'"),
     ({"max_missed": -1}, "max_missed is -1"),
-    ({"plausible": [angle + rate <= 1]}, "one state at a time"),
+    ({"plausible": [angle + rate <= 1]}, "one measurement at a time"),
     ({"plausible": [torque <= 1]}, "plausible[0] uses 'torque'"),
     ({"plausible": [angle <= -1, angle >= 1]}, "'angle <= -1'"),
 )

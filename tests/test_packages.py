@@ -224,7 +224,7 @@ def test_the_self_test_passes_whatever_the_flags(tracker, tmp_path, precision, c
         ("!real_within(measurement[i], least_plausible[i], most_plausible[i])", "measurement[i] < least_plausible[i] "
          "|| measurement[i] > most_plausible[i]", (8, -1)),
         ("COPY(controller->memory.parameters, w->candidate, sizeof w->candidate);", "", (52, 1)),
-        ("input[i] = m->last_input[i] =", "(void)input, m->last_input[i] =", (0, 0)),
+        ("COPY(input, next, sizeof next);", "(void)input;", (0, 0)),
     ],
     ids=["a gain is 1% off", "NaN gets through", "parameters are ignored", "no input is written"],
 )  # fmt: skip

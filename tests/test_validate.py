@@ -78,7 +78,7 @@ def test_previews_reach_every_solver():
 @pytest.mark.parametrize("wrong", ["1.752f", "(-1.75f)"])
 def test_a_wrong_constant_in_a_kernel_is_named(plant, wrong):
     plant(r"1\.75f", wrong)
-    assert "Kernel 'control_law'" in failed(cg.validate(LAW, precision="float32"))["kernels"]
+    assert "Kernel 'evaluate_law'" in failed(cg.validate(LAW, precision="float32"))["kernels"]
 
 
 def test_a_kernel_that_omits_a_write_is_named(plant):
@@ -111,7 +111,7 @@ def test_a_float32_hostile_model_is_named():
 
 
 def test_a_missing_guard_is_named(plant):
-    plant(r"= bad_measurement\(measurement\)", "= -1")
+    plant(r"= bad_measurement\(m, measurement\)", "= -1")
     assert "nan in measurement 'x_0'" in failed(cg.validate(LAW, SCENARIO))["bad values"]
 
 

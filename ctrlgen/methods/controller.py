@@ -11,13 +11,16 @@ import casadi as ca
 import numpy as np
 
 from ctrlgen.errors import SpecError
+from ctrlgen.methods.estimator import Estimator
+from ctrlgen.methods.fit import check_blocks
+from ctrlgen.methods.law import Augmentation
 from ctrlgen.program.interface import Field, Interface, Signal
 from ctrlgen.program.program import Machine, Program
 from ctrlgen.specification import checks
 from ctrlgen.specification.constraints import Condition, Limits, as_bound, read_limits, read_rows
 from ctrlgen.specification.model import Model
 from ctrlgen.specification.parameter import DeclaredParameter, default_value, parameters_in, require_declared
-from ctrlgen.symbolic import describe, entries, stack
+from ctrlgen.symbolic import describe, entries, stack, substitute_nodes
 
 MAX_PARAMETER_VALUES = 2_000_000  # over all parameters and stages
 
@@ -28,6 +31,7 @@ class Controller(abc.ABC):
 
     `plausible` lists bounds on measurements, and comparisons on parameters, beyond which a value counts as bad.
     `fallback` is the input after more than `max_missed` missed steps in a row; by default the last one is held.
+    An `estimator` supplies the state from its own measurements, and an `augmentation` changes the method's input.
     """
 
     model: Model
@@ -35,10 +39,12 @@ class Controller(abc.ABC):
     plausible: Any = ()
     fallback: Any = None
     max_missed: int = 3
+    estimator: Estimator | None = None
+    augmentation: Augmentation | None = None
 
     limits: Limits = dataclasses.field(init=False, repr=False)
     parameters: tuple[DeclaredParameter, ...] = dataclasses.field(init=False, repr=False)
-    plausible_range: np.ndarray = dataclasses.field(init=False, repr=False)  # (2, nx)
+    plausible_range: np.ndarray = dataclasses.field(init=False, repr=False)  # (2, measurements)
 
     @abc.abstractmethod
     def program(self, machine: Machine) -> Program: ...
@@ -63,6 +69,40 @@ class Controller(abc.ABC):
     def planning_horizon(self) -> int | None:
         return None
 
+    @property
+    def preview_steps(self) -> np.ndarray:
+        """For each row of a per-stage parameter, how many periods from now it is for."""
+        return np.arange(self.model.delay_steps + (self.planning_horizon or 0) + 1)
+
+    @property
+    def first_input(self) -> np.ndarray:
+        """Taken as applied before the first step."""
+        return np.clip(0, default_value(self.limits.input_lower), default_value(self.limits.input_upper))
+
+    @property
+    def drives_plant(self) -> bool:
+        """Whether what a step writes is the plant's input."""
+        return True
+
+    @property
+    def output(self) -> ca.SX:
+        """The measurement, from the state and parameters."""
+        return self.estimator.output if self.estimator else self.model.state
+
+    @property
+    def estimated(self) -> tuple[DeclaredParameter, ...]:
+        """The parameters that the estimator sets. They are the last of `parameters`."""
+        return self.estimator.estimated if self.estimator else ()
+
+    def all_formulas(self) -> dict[str, ca.SX]:
+        """Those of the method, and of the blocks around it."""
+        formulas = self.formulas() | ({"the model": self.model.next_state} if self.model.delay_steps else {})
+        if self.estimator:
+            formulas |= self.estimator.formulas()
+        if self.augmentation:
+            formulas |= {"the augmentation": ca.vertcat(self.augmentation.law, self.augmentation.update)}
+        return formulas
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed."""
         return dataclasses.replace(self, **changes)
@@ -74,11 +114,20 @@ class Controller(abc.ABC):
             for low, high in self.plausible_range.T
         ]
         bounds = [f"{describe(limits.input_lower[i])} to {describe(limits.input_upper[i])}" for i in range(model.nu)]
+        for index, (low, high) in enumerate(zip(entries(limits.rate_lower), entries(limits.rate_upper), strict=True)):
+            if not (low.is_minus_inf() and high.is_inf()):
+                bounds[index] += f", at a rate of {describe(low)} to {describe(high)}"
+        estimator, plant = self.estimator, self.estimator.model if self.estimator else model
+        estimated = (symbol.name() for parameter in self.estimated for symbol in entries(parameter.column))
         return Interface(
-            summary=self.summary(),
-            measurements=tuple(map(Signal, model.state_names, plausible)),
+            summary=self.summary() + (estimator.summary() if estimator else ()),
+            measurements=tuple(map(Signal, estimator.output_names if estimator else model.state_names, plausible)),
             inputs=tuple(map(Signal, model.input_names, bounds)),
-            parameters=tuple(self._field(parameter) for parameter in self.parameters),
+            states=model.state_names,
+            estimates=(*model.state_names, *estimated) if estimator else (),
+            applied=plant.input_names,
+            delay=plant.delay_steps,
+            parameters=tuple(self.field(parameter) for parameter in self.parameters if parameter not in self.estimated),
             conditions=tuple(condition.failure for condition in limits.conditions),
             constraints=tuple(row.label for row in limits.path + limits.terminal),
             horizon=self.planning_horizon,
@@ -106,34 +155,47 @@ class Controller(abc.ABC):
     def _read_limits(self, constraints: Any, terminal_constraints: Any = ()) -> None:
         """Check the constraints and the shared arguments. Subclasses call this last."""
         model = self.model
+        check_blocks(model, self.estimator, self.augmentation, self.drives_plant)
         limits = read_limits(model, constraints, terminal_constraints)
         if self.fallback is not None:
             self._set(fallback=self._read_fallback(limits))
-        validity = read_limits(model, self.plausible).conditions + self._finiteness(limits)
+        validity = self._plausible_parameters() + self._finiteness(limits)
         self._set(
             limits=dataclasses.replace(limits, conditions=limits.conditions + validity),
             plausible_range=self._read_plausible_range(),
             max_missed=checks.count(self.max_missed, "max_missed", 0, 1_000_000),
         )
-        used = [*self.formulas().values(), *self.limits.expressions]
-        self._set(parameters=parameters_in(used + ([] if self.fallback is None else [self.fallback])))
-        size = sum(self._field(parameter).default.size for parameter in self.parameters)
+        guards = [limits.input_lower, limits.input_upper, *(condition.margin for condition in self.limits.conditions)]
+        guards += [] if self.fallback is None else [self.fallback]
+        for parameter in self.estimated:
+            if ca.depends_on(stack(guards), parameter.column):
+                raise SpecError(f"'{parameter.name}' is estimated, so no bound, weight or fallback can rest on it.")
+        used = parameters_in([*self.all_formulas().values(), *self.limits.expressions, *guards])
+        self._set(parameters=(*(parameter for parameter in used if parameter not in self.estimated), *self.estimated))
+        size = sum(self.field(parameter).default.size for parameter in self.parameters)
         checks.within_limit(size, MAX_PARAMETER_VALUES, "The number of parameter values over all stages")
 
     def _finiteness(self, limits: Limits) -> tuple[Condition, ...]:
         """Bounds and fallbacks go straight to the output, so any that is a formula of parameters must be finite."""
-        columns = [limits.input_lower, limits.input_upper, *([] if self.fallback is None else [self.fallback])]
+        columns = [limits.input_lower, limits.input_upper, limits.rate_lower, limits.rate_upper]
+        columns += [*([] if self.fallback is None else [self.fallback])]
         formulas = [value for value in entries(stack(columns)) if not (value.is_constant() or value.is_symbolic())]
         return tuple(Condition(ca.fabs(value), f"'{describe(value)}' is not finite") for value in formulas)
 
+    def _plausible_parameters(self) -> tuple[Condition, ...]:
+        return read_limits(self.model, self.plausible).conditions
+
     def _read_plausible_range(self) -> np.ndarray:
-        bounds = np.outer([-1.0, 1.0], np.full(self.model.nx, checks.PLAUSIBLE))
-        for row in read_rows(self.plausible, "plausible", self.model.state, ca.SX(0, 1)):
+        output, state = self.output, self.model.state
+        bounds = np.outer([-1.0, 1.0], np.full(output.numel(), checks.PLAUSIBLE))
+        measured = ca.SX.sym("measured", output.numel())
+        for row in read_rows(self.plausible, "plausible", state, ca.SX(0, 1)):
             if not row.uses_state:
                 continue
-            bound = as_bound(row, self.model.state)
+            restated = dataclasses.replace(row, expression=substitute_nodes(row.expression, output, measured))
+            bound = None if ca.depends_on(restated.expression, state) else as_bound(restated, measured)
             if bound is None or not bound[2].is_constant() or row.weight is not None or row.equality:
-                raise SpecError(f"plausible holds '{row.label}'. Bound one state at a time, by a number.")
+                raise SpecError(f"plausible holds '{row.label}'. Bound one measurement at a time, by a number.")
             index, is_upper, value = bound
             bounds[int(is_upper), index] = (min if is_upper else max)(bounds[int(is_upper), index], float(value))
         return bounds
@@ -149,12 +211,12 @@ class Controller(abc.ABC):
                 )
         return fallback
 
-    def _field(self, parameter: DeclaredParameter) -> Field:
+    def field(self, parameter: DeclaredParameter) -> Field:
         if not parameter.per_stage:
             return Field(parameter.name, parameter.default)
         if self.planning_horizon is None:
             raise SpecError(f"Parameter '{parameter.name}' is per_stage, but this controller has no horizon.")
-        stages = self.planning_horizon + 1
+        stages = len(self.preview_steps)
         if parameter.default.ndim == 2 and len(parameter.default) != stages:
             raise SpecError(
                 f"The default of '{parameter.name}' has {len(parameter.default)} rows. It needs one for each of the "

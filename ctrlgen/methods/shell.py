@@ -1,139 +1,183 @@
-"""The part of every program that guards it: parameters, plausible ranges, input limits and the fallback."""
+"""What surrounds every method, and joins it with an estimator and an augmentation into one `Program`.
+
+measurement -> estimator -> prediction over the delay -> method -> augmentation -> limits -> input
+"""
 
 import casadi as ca
 import numpy as np
 
 from ctrlgen.methods.controller import Controller
-from ctrlgen.program.program import STAGE, Buffer, Kernel, Machine, Macro, Place, Role
+from ctrlgen.methods.input_guards import InputGuards
+from ctrlgen.methods.law import Augmentation
+from ctrlgen.program.program import (
+    STAGE,
+    Block,
+    Buffer,
+    Kernel,
+    Machine,
+    Macro,
+    Program,
+    Reads,
+    Role,
+    reads_from,
+    writes_to,
+)
 from ctrlgen.specification.checks import PLAUSIBLE
 from ctrlgen.symbolic import entries, stack
 
-Reads = list[tuple[ca.SX, Place]]
-Writes = list[tuple[Place, ca.SX]]
-
-_PROJECTIONS = 60
+_STATE, _INPUT = (Buffer(name, Role.ARGUMENT, (1,)) for name in ("state", "input"))
 
 
 class Shell:
-    """`first_input` is held if the very first steps are missed. `input_scale` is a typical change in each input."""
+    """`input_scale` is a typical change in each input. The method's state is the model's, then the last applied value
+    of each input in `remembered_inputs`."""
 
     def __init__(
-        self, controller: Controller, first_input: np.ndarray, machine: Machine, input_scale: np.ndarray | None = None
+        self,
+        controller: Controller,
+        machine: Machine,
+        input_scale: np.ndarray | None = None,
+        remembered_inputs: tuple[int, ...] = (),
     ) -> None:
-        self.epsilon = machine.epsilon
-        self.input_scale = np.ones(controller.model.nu) if input_scale is None else input_scale
-        self.limits = controller.limits.rounded_inwards(machine.precision)
-        self.controller, self.interface = controller, controller.interface()
-        self.nx = Macro("NX", controller.model.nx, "states")
-        self.nu = Macro("NU", controller.model.nu, "inputs")
-        fields = self.interface.parameters
-        self.field_ends = np.cumsum([field.default.size for field in fields], dtype=int)
-        defaults = np.concatenate([np.zeros(0), *(field.default.ravel() for field in fields)])
+        model = controller.model
+        self.controller, self.machine, self.interface = controller, machine, controller.interface()
+        self.remembered_inputs, self.delay = remembered_inputs, model.delay_steps
+        self.nx = Macro("NX", model.nx + len(remembered_inputs), "states that the method sees")
+        self.nu = Macro("NU", model.nu, "inputs")
 
-        self.accepted = Buffer("parameters", Role.MEMORY, (defaults.size,), "the last valid ones")
-        self.last_input = Buffer("last_input", Role.MEMORY, (self.nu,), "written by the last step")
-        self.candidate = Buffer("candidate", Role.SCRATCH, (defaults.size,), "parameters being checked")
-        self.margin = Buffer("margin", Role.SCRATCH, (len(self._margins()),), "of each condition on them")
-        lower, upper = controller.plausible_range
-        self.buffers = (
-            self.last_input,
-            *((self.accepted, self.candidate, self.margin) if fields else ()),
-            Buffer(
-                "default_parameters", Role.CONSTANT, (defaults.size,), "In the order of the fields.", values=defaults
-            ),
-            Buffer(
-                "field_end", Role.CONSTANT, (len(fields),), "Where each parameter ends.", "int32_t", self.field_ends
-            ),
-            Buffer("least_plausible", Role.CONSTANT, (self.nx,), "A measurement below this is bad.", values=lower),
-            Buffer("most_plausible", Role.CONSTANT, (self.nx,), "A measurement above this is bad.", values=upper),
-            Buffer("first_input", Role.CONSTANT, (self.nu,), "Held if the first steps are missed.", values=first_input),
-        )
+        # The user's parameters come first, and the estimated ones after them.
+        defaults = [controller.field(parameter).default.ravel() for parameter in controller.parameters]
+        self.starts = np.cumsum([0, *map(len, defaults)], dtype=int)
+        self.defaults = np.concatenate([np.zeros(0), *defaults])
+        self.settable = int(self.starts[len(self.interface.parameters)])
+        self.accepted = Buffer("parameters", Role.MEMORY, (self.defaults.size,), "the last valid ones")
+        self.last_input = Buffer("last_input", Role.MEMORY, (self.nu,), "as applied")
+        self.estimate = Buffer("estimate", Role.MEMORY, (len(self.interface.estimates),), "state, then parameters")
+        self.guards = InputGuards(controller, machine, self.last_input, self.parameter_reads, input_scale)
+        self.limits = self.guards.limits
 
-    @property
-    def macros(self) -> tuple[Macro, ...]:
-        margins = stack(self._margins())
-        varies = any(p.per_stage and ca.depends_on(margins, p.column) for p in self.controller.parameters)
-        return (
-            self.nx,
-            self.nu,
-            Macro("FIELDS", len(self.interface.parameters), "run-time parameters"),
-            Macro("CONDITIONS", len(self.interface.conditions), "that they must meet"),
-            Macro("CONDITION_STAGES", (self.interface.horizon or 0) + 1 if varies else 1),
-            Macro("PLAUSIBLE", PLAUSIBLE, "a parameter beyond this is bad"),
-            Macro("PROJECTIONS", _PROJECTIONS if self.limits.input_rows else 0, "onto constraints on the input alone"),
-            Macro("MAX_MISSED", self.interface.max_missed, "steps in a row before the fallback"),
-        )
+    def parameter_reads(self, stage: str | int) -> Reads:
+        """Each parameter's symbols as scalars: at a stage of the plan, for those that have stages."""
+        return self.row_reads(f"({stage} + {self.delay})" if self.delay else stage)
 
-    def parameter_reads(self, stage: str | int, source: Buffer | None = None) -> Reads:
-        """Each parameter's symbols as scalars, at `stage` for those that have stages."""
+    def row_reads(self, row: str | int, candidate: Buffer | None = None) -> Reads:
+        """Likewise at a row, counted from now: the plan starts after the delay."""
         reads: Reads = []
-        for parameter, start in zip(self.controller.parameters, [0, *self.field_ends], strict=False):
-            size = parameter.symbol.numel()
+        for parameter, start in zip(self.controller.parameters, self.starts, strict=False):
+            size, source = parameter.symbol.numel(), candidate if candidate and start < self.settable else self.accepted
             for offset, symbol in enumerate(entries(parameter.column), start=int(start)):
-                index = f"{offset} + {size} * {stage}" if parameter.per_stage else offset
-                reads.append((symbol, (source or self.accepted)[index]))
+                reads.append((symbol, source[f"{offset} + {size} * {row}" if parameter.per_stage else offset]))
         return reads
 
-    def kernels(self) -> tuple[Kernel, ...]:
-        limits, nu = self.limits, self.controller.model.nu
-        lower, upper, out = (Buffer(name, Role.ARGUMENT, (nu,)) for name in ("lower", "upper", "input"))
-        held = ca.SX.sym("last_input", nu)
-        fallback = held if self.controller.fallback is None else self.controller.fallback
-        kernels = [
-            Kernel(
-                "input_limits",
-                "The bounds of the input at stage k.",
-                self.parameter_reads("k"),
-                writes_to(lower, limits.input_lower) + writes_to(upper, limits.input_upper),
-                (STAGE, lower, upper),
-                inline=True,
-            ),
-            Kernel(
-                "fallback_input",
-                "The input for lasting failure.",
-                self.parameter_reads(0) + reads_from(self.last_input, held),
-                writes_to(out, fallback),
-                (out,),
-                inline=True,
-            ),
-            self._projection(out),
-        ]
-        if self.interface.parameters:
-            reads, writes = self.parameter_reads("k", self.candidate), writes_to(self.margin, stack(self._margins()))
-            doc = "Margins that are not negative if the candidate parameters are valid at stage k."
-            kernels.append(Kernel("parameter_margins", doc, reads, writes, (STAGE,), inline=True))
-        return tuple(kernels)
+    def law_block(self, law: Augmentation, name: str) -> Block:
+        """For the macro in templates/blocks/law.c.jinja, given the same `name`."""
+        model, size = self.controller.model, law.initial.size
+        remembered = Buffer(f"{name}_memory", Role.MEMORY, (size,), f"of the {name}")
+        first = Buffer(f"first_{name}_memory", Role.CONSTANT, (size,), "After init.", values=law.initial)
+        result = Buffer(f"{name}_result", Role.SCRATCH, (model.nu + size,), "the input, then the next memory")
+        update = ca.substitute(law.update, model.input, self.guards.clamped(law.law))
+        reads = (
+            reads_from(_STATE, model.state) + reads_from(_INPUT, model.input) + reads_from(remembered, law.remembered)
+        )
+        writes = writes_to(result, ca.vertcat(law.law, update))
+        doc = "The input before its limits, and the next memory."
+        kernel = Kernel(f"evaluate_{name}", doc, reads + self.guards.reads(), writes, (_STATE, _INPUT))
+        memory_size = Macro(f"{name.upper()}_MEMORY", size, f"values that the {name} remembers")
+        return Block((memory_size,), (remembered, first, result), (kernel,))
 
-    def _projection(self, out: Buffer) -> Kernel:
-        """One Newton step onto each row that the input misses by more than rounding, in the inputs that can move."""
-        limits, u = self.limits, self.controller.model.input
-        moved, misses = u, ca.SX(0)
-        for row in limits.input_rows:
-            value, slope = ca.substitute([row.expression, ca.gradient(row.expression, u)], [u], [moved])
-            is_missed = (ca.fabs(value) if row.equality else value) > 4 * self.epsilon * ca.dot(
-                ca.fabs(slope), ca.fabs(moved)
-            )
-            is_free = ca.if_else(value * slope > 0, moved > limits.input_lower, moved < limits.input_upper)
-            direction = is_free * slope * self.input_scale**2
-            reach = ca.dot(direction, slope)
-            is_moving = ca.logic_and(is_missed, reach > 0)
-            trial = moved - ca.if_else(is_moving, value / reach, 0) * ca.if_else(is_moving, direction, 0)
-            moved = stack([limits.clamp(index, entry) for index, entry in enumerate(entries(trial))])
-            misses += is_moving
-        count = Buffer("misses", Role.ARGUMENT, (1,))
-        doc = "Moves the input towards the constraints on the input alone, and counts those that it missed."
-        writes = [*(writes_to(out, moved) if limits.input_rows else []), (count[0], misses)]
-        return Kernel(
-            "project_input", doc, self.parameter_reads(0) + reads_from(out, u), writes, (out, count), inline=True
+    def program(self, method: Block) -> Program:
+        controller = self.controller
+        blocks = [self._parameters(), self.guards.block(), method]
+        if controller.augmentation:
+            blocks += [
+                self.law_block(controller.augmentation, "augmentation"),
+                Block(routines=("blocks/augmentation.c.jinja",)),
+            ]
+        estimator = controller.estimator.block(self) if controller.estimator else Block()
+        blocks += [estimator, self._sensing(estimator.borrowed, method.lendable)]
+        choices = {"has_augmentation": controller.augmentation is not None}
+        return Program.joining(
+            self.interface, self.machine, [*blocks, Block(routines=("core/entry_points.c.jinja",), choices=choices)]
         )
 
-    def _margins(self) -> list[ca.SX]:
-        return [condition.margin for condition in self.controller.limits.conditions]
+    def _parameters(self) -> Block:
+        fields, controller = self.interface.parameters, self.controller
+        margins = stack([condition.margin for condition in controller.limits.conditions])
+        varies = any(p.per_stage and ca.depends_on(margins, p.column) for p in controller.parameters)
+        candidate = Buffer("candidate", Role.SCRATCH, (self.settable,), "parameters being checked")
+        margin = Buffer("margin", Role.SCRATCH, (margins.numel(),), "of each condition on them")
+        ends = self.starts[1 : len(fields) + 1]
+        doc = "Margins that are not negative if the candidate parameters are valid in row k."
+        kernel = Kernel(
+            "parameter_margins", doc, self.row_reads("k", candidate), writes_to(margin, margins), (STAGE,), inline=True
+        )
+        return Block(
+            macros=(
+                self.nx,
+                self.nu,
+                Macro("FIELDS", len(fields), "run-time parameters"),
+                Macro("CONDITIONS", margins.numel(), "that they must meet"),
+                Macro("CONDITION_ROWS", len(controller.preview_steps) if varies else 1),
+                Macro("PLAUSIBLE", PLAUSIBLE, "a parameter beyond this is bad"),
+                Macro("MAX_MISSED", self.interface.max_missed, "steps in a row before the fallback"),
+            ),
+            buffers=(
+                self.last_input,
+                *([self.accepted] if self.defaults.size else []),
+                *([candidate, margin] if fields else []),
+                Buffer("default_parameters", Role.CONSTANT, (self.defaults.size,), "By field.", values=self.defaults),
+                Buffer("field_end", Role.CONSTANT, (len(fields),), "Where each parameter ends.", "int32_t", ends),
+            ),
+            kernels=(kernel,) if fields else (),
+            choices={"has_any_parameters": bool(self.defaults.size)},
+        )
 
-
-def reads_from(buffer: Buffer, symbols: ca.SX) -> Reads:
-    return [(symbol, buffer[index]) for index, symbol in enumerate(entries(symbols))]
-
-
-def writes_to(buffer: Buffer, values: ca.SX) -> Writes:
-    return [(buffer[index], value) for index, value in enumerate(entries(values))]
+    def _sensing(self, borrowed: int, lendable: Buffer | None) -> Block:
+        """From a measurement to the method's state."""
+        controller, model, estimator = self.controller, self.controller.model, self.controller.estimator
+        ny = Macro("NY", len(self.interface.measurements), "entries of a measurement")
+        applied = Macro("APPLIED", len(self.interface.applied), "inputs of the plant")
+        delay = Macro("DELAY", (estimator.model if estimator else model).delay_steps, "periods until an input acts")
+        lower, upper = controller.plausible_range
+        buffers = [
+            Buffer("least_plausible", Role.CONSTANT, (ny,), "A measurement below this is bad.", values=lower),
+            Buffer("most_plausible", Role.CONSTANT, (ny,), "A measurement above this is bad.", values=upper),
+        ]
+        has_history = bool(estimator or self.delay)
+        if has_history:
+            history = (int(delay.value) + 1, applied)
+            buffers.append(
+                Buffer("history", Role.MEMORY, history, "inputs, from the one that acted last to the newest")
+            )
+            buffers.append(Buffer("has_run", Role.MEMORY, (), "whether there has been a step", "int32_t"))
+        if estimator:
+            buffers += [self.estimate, Buffer("is_missing", Role.MEMORY, (ny,), "at the next step", "int8_t")]
+            buffers.append(
+                Buffer("is_estimating", Role.MEMORY, (), "whether the estimate is of the last step", "int32_t")
+            )
+        if estimator and not (lendable and lendable.size >= borrowed):
+            lendable = Buffer("estimator_work", Role.SCRATCH, (borrowed,), "for the estimator")
+            buffers.append(lendable)
+        reads = reads_from(_STATE, model.state) + reads_from(_INPUT, model.input) + self.row_reads("k")
+        doc = "Moves the state on by period k of the delay."
+        predict = Kernel("pass_period", doc, reads, writes_to(_STATE, model.next_state), (STAGE, _STATE, _INPUT))
+        return Block(
+            macros=(
+                ny,
+                applied,
+                delay,
+                Macro("MODEL_STATES", model.nx),
+                Macro("FIRST_ESTIMATED", self.settable, "parameter"),
+            ),
+            buffers=tuple(buffers),
+            kernels=(predict,) if self.delay else (),
+            routines=("core/sensing.c.jinja",),
+            choices={
+                "has_history": has_history,
+                "predicts": self.delay > 0,
+                "drives_plant": controller.drives_plant,
+                "estimates_parameters": self.defaults.size > self.settable,
+                "estimator_work": lendable and lendable.name,
+                "remembered_inputs": self.remembered_inputs,
+            },
+        )

@@ -48,7 +48,7 @@ class Signal:
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """A member of NAME_params_t. The default has its full shape, which starts with the stages if `per_stage`."""
+    """A member of NAME_params_t. The default has its full shape: with a preview's rows first if `per_stage`."""
 
     name: str
     default: np.ndarray
@@ -59,7 +59,11 @@ class Field:
 class Interface:
     summary: tuple[str, ...]  # sentences for the top of the header
     measurements: tuple[Signal, ...]
-    inputs: tuple[Signal, ...]
+    inputs: tuple[Signal, ...]  # what a step writes
+    states: tuple[str, ...]
+    estimates: tuple[str, ...]  # the states and estimated parameters; empty if the state is measured
+    applied: tuple[str, ...]  # the plant's inputs
+    delay: int  # periods until one acts
     parameters: tuple[Field, ...]
     conditions: tuple[str, ...]  # what is wrong when each condition on the parameters fails
     constraints: tuple[str, ...]

@@ -3,12 +3,12 @@
 The routines of a program define, for the shell in `templates/core/entry_points.c.jinja`:
 
     void start(m)                                     after init has zeroed the memory
-    status advance(m, w, info, measurement, input)    one period; on failure, does to `input` what `coast` does
+    status advance(m, w, info, state, input)          one period; on failure, does to `input` what `coast` does
     void coast(m, input)                              one period with no measurement; `input` holds the last one
     void record_input(m, input)                       what the step wrote, after every guard
     void prepare(m, w)                                work ahead for the next `advance`, which may find it in `w`
     void forget_preparation(m)                        the parameters have changed
-    status converge(m, w, info, measurement)          if there is a horizon: plan to tolerance
+    status converge(m, w, info, state)                if there is a horizon: plan to tolerance
     void report_plan(m, w, plan)                      if there is a horizon
 """
 
@@ -22,6 +22,7 @@ import casadi as ca
 import numpy as np
 
 from ctrlgen.program.interface import Interface
+from ctrlgen.symbolic import entries
 from ctrlgen.targets import HOST_LANES
 
 Precision = Literal["float32", "float64"]
@@ -108,15 +109,50 @@ class Kernel:
 
 
 @dataclass(frozen=True, eq=False)
+class Block:
+    """One part of a program, such as an estimator or a solver. Its names must differ from those of the others."""
+
+    macros: tuple[Macro, ...] = ()
+    buffers: tuple[Buffer, ...] = ()
+    kernels: tuple[Kernel, ...] = ()
+    routines: tuple[str, ...] = ()  # templates, in the order in which they go into the file
+    choices: Mapping[str, Any] = field(default_factory=dict)  # what those templates substitute
+    preamble: tuple[str, ...] = ()  # templates that the kernels rely on
+    lendable: Buffer | None = None  # scratch that holds nothing between calls, not even a preparation
+    borrowed: int = 0  # reals of scratch that it needs of another block
+
+
+@dataclass(frozen=True, eq=False)
 class Program:
     interface: Interface
     machine: Machine
     macros: tuple[Macro, ...]
     buffers: tuple[Buffer, ...]
     kernels: tuple[Kernel, ...]
-    routines: tuple[str, ...]  # templates, in the order in which they go into the file
-    choices: Mapping[str, Any] = field(default_factory=dict)  # what those templates substitute
-    preamble: tuple[str, ...] = ()  # templates that the kernels rely on
+    routines: tuple[str, ...]
+    choices: Mapping[str, Any]
+    preamble: tuple[str, ...]
+
+    @classmethod
+    def joining(cls, interface: Interface, machine: Machine, blocks: list[Block]) -> "Program":
+        def joined(part: str) -> tuple[Any, ...]:
+            return tuple(item for block in blocks for item in getattr(block, part))
+
+        choices = {name: value for block in blocks for name, value in block.choices.items()}
+        macros, buffers, kernels = joined("macros"), joined("buffers"), joined("kernels")
+        return cls(interface, machine, macros, buffers, kernels, joined("routines"), choices, joined("preamble"))
+
+
+Reads = list[tuple[ca.SX, Place]]
+Writes = list[tuple[Place, ca.SX]]
+
+
+def reads_from(buffer: Buffer, symbols: ca.SX) -> Reads:
+    return [(symbol, buffer[index]) for index, symbol in enumerate(entries(symbols))]
+
+
+def writes_to(buffer: Buffer, values: ca.SX) -> Writes:
+    return [(buffer[index], value) for index, value in enumerate(entries(values))]
 
 
 STAGE = Buffer("k", Role.ARGUMENT, type="int")

@@ -52,7 +52,7 @@ def render_library(program: Program, origin: Origin) -> dict[str, str]:
         "kernels": [kernel.code for kernel in kernels],
         **program.choices,
     }
-    routines = [_render(name, context) for name in (*program.routines, "core/entry_points.c.jinja")]
+    routines = [_render(name, context) for name in program.routines]
     words = set(re.findall(r"\w+", "\n".join([kernel.code for kernel in kernels] + routines)))
     constants = [_constant(buffer, precision) for buffer in buffers[Role.CONSTANT] if buffer.name in words]
     preamble = [_render(name, context) for name in program.preamble]
@@ -75,7 +75,9 @@ def _render(template: str, context: dict[str, Any]) -> str:
 
 def _header_context(program: Program, origin: Origin) -> dict[str, Any]:
     interface, name = program.interface, origin.name
-    own_macros = [f"{name}_{suffix}" for suffix in ("H", "real", "status", "NX", "NU", "HORIZON", "PERIOD")]
+    own_macros = [
+        f"{name}_{suffix}" for suffix in ("H", "real", "status", "NX", "NY", "NU", "NE", "DELAY", "HORIZON", "PERIOD")
+    ]
     fields = distinct_identifiers((field.name for field in interface.parameters), own_macros)
 
     def listed(signals: Any) -> list[tuple[str, str]]:
@@ -92,6 +94,10 @@ def _header_context(program: Program, origin: Origin) -> dict[str, Any]:
         "real": "float" if program.machine.precision == "float32" else "double",
         "summary": textwrap.wrap(comment(" ".join(interface.summary)), 112),
         "measurements": listed(interface.measurements),
+        "states": distinct_identifiers(interface.states),
+        "estimates": distinct_identifiers(interface.estimates),
+        "applied": comment(", ".join(interface.applied)),
+        "delay": interface.delay,
         "inputs": listed(interface.inputs),
         "parameters": [
             (field_name + "".join(f"[{size}]" for size in field.default.shape), _describe_default(field))
@@ -110,7 +116,7 @@ def _header_context(program: Program, origin: Origin) -> dict[str, Any]:
 def _describe_default(field: Any) -> str:
     values = field.default[0] if field.per_stage else field.default
     shown = ", ".join(f"{value:g}" for value in np.ravel(values)[:6]) + (", ..." if np.size(values) > 6 else "")
-    return f"one row a stage; default at stage 0: {shown}" if field.per_stage else f"default {shown}"
+    return f"one row a stage; default in row 0: {shown}" if field.per_stage else f"default {shown}"
 
 
 def _dimensions(buffer: Buffer, numeric: bool) -> str:

@@ -15,6 +15,7 @@ from ctrlgen.runtime.binary import Binary
 from ctrlgen.runtime.extra import require
 from ctrlgen.runtime.native import Native
 from ctrlgen.runtime.parameters import Parameters, as_numbers
+from ctrlgen.specification import checks
 
 if TYPE_CHECKING:  # these need the firmware extra
     from ctrlgen.runtime.emulator import Emulator
@@ -84,6 +85,7 @@ class Built:
         self._measurement = self._reals(len(interface.measurements))
         self._input = self._reals(len(interface.inputs))
         self._plan: np.ndarray | None = None
+        self._calls: dict[str, tuple[np.ndarray, Callable[[], object]]] = {}
         self._shape = self._measurement.shape
         self._step = self._bind("step", self._measurement, self._input)
         self.reset()
@@ -101,6 +103,24 @@ class Built:
         """The part of the next step that needs no measurement."""
         self._bind("prepare")()
 
+    def set_applied(self, input: Any) -> None:
+        """What was really applied, if not what the last step wrote. Before the first step, what has acted so far."""
+        values = checks.array(input, "The applied input", len(self.interface.applied))
+        if np.abs(values).max() > checks.PLAUSIBLE:
+            raise SpecError(f"The applied input is beyond {checks.PLAUSIBLE:g}.")
+        self._call_with("set_applied", values.astype(self.precision))
+
+    def set_missing(self, flags: Any) -> None:
+        """One flag a measurement: those that are true are missing at the next step, which will not read them."""
+        self._require_estimator()
+        self._call_with("set_missing", (checks.array(flags, "The flags", self._measurement.size) != 0).astype(np.int8))
+
+    @property
+    def estimate(self) -> np.ndarray:
+        """The latest estimate: the state, then any estimated parameters."""
+        self._require_estimator()
+        return self._call_with("get_estimate", np.zeros(len(self.interface.estimates), self.precision)).copy()
+
     def step(self, measurement: Any) -> np.ndarray:
         """One control period. The input is always finite and within bounds; `status` says how it went."""
         self._measure(measurement)
@@ -117,7 +137,7 @@ class Built:
     @property
     def plan(self) -> Plan:
         """The latest plan."""
-        stages, nx, nu = self._require_horizon(), self._measurement.size, self._input.size
+        stages, nx, nu = self._require_horizon(), len(self.interface.states), self._input.size
         if self._plan is None:
             self._plan = self._reals((stages + 1) * nx + stages * nu + 1)
         self._plan[:] = np.nan
@@ -142,9 +162,8 @@ class Built:
                 f" at stage {info['stage']}." if info["stage"] >= 0 else "."
             )
         elif code is StatusCode.NUMERICAL_FAILURE:
-            cause = self.controller.diagnose(
-                self._measurement.astype(float), {name: self._params[name] for name in self._params}
-            )
+            state = self.estimate[: len(self.interface.states)] if self.interface.estimates else self._measurement
+            cause = self.controller.diagnose(state.astype(float), {name: self._params[name] for name in self._params})
         message = STATUS_MEANINGS[code] + (f". {cause}" if cause else "")
         return Status(code, message, info["iterations"], info["sweeps"], info["active"])
 
@@ -201,6 +220,20 @@ class Built:
 
     def _bind(self, suffix: str, *arrays: np.ndarray, counted: bool = True) -> Callable[[], object]:
         return self._backend.bind(f"{self.name}_{suffix}", self._instance, *arrays, counted=counted)
+
+    def _call_with(self, suffix: str, values: np.ndarray) -> np.ndarray:
+        """Call an entry point on an array that starts as `values`, and return that array."""
+        if suffix not in self._calls:
+            array = self._backend.allocate(values.nbytes).view(values.dtype)
+            self._calls[suffix] = array, self._bind(suffix, array, counted=False)
+        array, call = self._calls[suffix]
+        array[...] = values
+        call()
+        return array
+
+    def _require_estimator(self) -> None:
+        if not self.interface.estimates:
+            raise SpecError("This controller has no estimator: it needs the whole state at every step.")
 
     def _measure(self, measurement: Any) -> None:
         is_ready = type(measurement) is np.ndarray and measurement.shape == self._shape

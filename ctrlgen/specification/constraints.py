@@ -48,6 +48,8 @@ class Row:
     uses_input: bool
     equality: bool = False
     weight: ca.SX | None = None  # None if hard
+    is_rate_limit: bool = False  # a hard bound on one input's rate
+    is_firm: bool = False  # it was on the input alone before a transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,8 @@ class Condition:
 class Limits:
     input_lower: ca.SX  # in terms of parameters; infinite where there is no bound
     input_upper: ca.SX
+    rate_lower: ca.SX  # likewise; these are also rows of `path`
+    rate_upper: ca.SX
     path: tuple[Row, ...]  # at stages 0..N-1 if they use the input, else at 1..N
     terminal: tuple[Row, ...]
     conditions: tuple[Condition, ...]
@@ -79,9 +83,7 @@ class Limits:
 
     def clamp(self, index: int, value: ca.SX) -> ca.SX:
         """`value` within the bounds of input `index`."""
-        lower, upper = self.input_lower[index], self.input_upper[index]
-        value = value if lower.is_minus_inf() else ca.fmax(value, lower)
-        return value if upper.is_inf() else ca.fmin(value, upper)
+        return clamp(value, self.input_lower[index], self.input_upper[index])
 
     @property
     def input_rows(self) -> list[Row]:
@@ -100,6 +102,11 @@ class Limits:
         ]
 
 
+def clamp(value: ca.SX, lower: ca.SX, upper: ca.SX) -> ca.SX:
+    value = value if lower.is_minus_inf() else ca.fmax(value, lower)
+    return value if upper.is_inf() else ca.fmin(value, upper)
+
+
 def as_tuple(items: Any) -> tuple[Any, ...]:
     """A list of constraints, a single one or None, as a flat tuple."""
     if isinstance(items, list | tuple):
@@ -108,15 +115,16 @@ def as_tuple(items: Any) -> tuple[Any, ...]:
 
 
 def read_limits(model: Model, constraints: Any, terminal_constraints: Any = ()) -> Limits:
-    path = read_rows(constraints, "constraints", model.state, model.input)
+    inputs = ca.vertcat(model.input, model.input_rate)
+    path = read_rows(constraints, "constraints", model.state, inputs)
     terminal = read_rows(terminal_constraints, "terminal_constraints", model.state, ca.SX(0, 1))
     checks.within_limit(len(path) + len(terminal), MAX_ROWS, "The number of constraints a stage")
-    conditions = _checked(_conditions(path + terminal, model.signals))
+    conditions = list(_conditions(path + terminal, ca.vertcat(model.state, inputs)))
 
-    lower, upper = [-ca.SX(math.inf)] * model.nu, [ca.SX(math.inf)] * model.nu
+    lower, upper = [-ca.SX(math.inf)] * inputs.numel(), [ca.SX(math.inf)] * inputs.numel()
     general = []
     for row in path:
-        bound = None if row.uses_state or row.weight is not None else as_bound(row, model.input)
+        bound = None if row.uses_state or row.weight is not None else as_bound(row, inputs)
         if bound is None:
             general.append(row)
             continue
@@ -125,12 +133,18 @@ def read_limits(model: Model, constraints: Any, terminal_constraints: Any = ()) 
             upper[index] = value if upper[index].is_inf() else ca.fmin(upper[index], value)
         if not is_upper or row.equality:
             lower[index] = value if lower[index].is_minus_inf() else ca.fmax(lower[index], value)
+        if index >= model.nu:
+            general.append(replace(row, is_rate_limit=True))
+            margin = -ca.fabs(value) if row.equality else value if is_upper else -value
+            conditions.append(Condition(margin, f"'{row.label}' would not let the input rest"))
     return Limits(
-        stack(lower),
-        stack(upper),
+        stack(lower[: model.nu]),
+        stack(upper[: model.nu]),
+        stack(lower[model.nu :]),
+        stack(upper[model.nu :]),
         tuple(row for row in general if row.uses_state or row.uses_input),
         tuple(row for row in terminal if row.uses_state),
-        conditions,
+        _checked(conditions),
     )
 
 
@@ -302,7 +316,7 @@ def _conditions(rows: list[Row], signals: ca.SX) -> Iterator[Condition]:
             yield Condition(upper - lower, f"Crossed bounds: nothing meets {labels}")
 
 
-def _checked(conditions: Iterator[Condition]) -> tuple[Condition, ...]:
+def _checked(conditions: list[Condition]) -> tuple[Condition, ...]:
     """Refuse conditions that fail at the defaults, and keep those that can fail at run time."""
     kept = []
     for condition in conditions:

@@ -1,5 +1,6 @@
 """The plant model, and the integrators that make a continuous one discrete."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,11 @@ import casadi as ca
 from ctrlgen.errors import SpecError
 from ctrlgen.specification import checks
 from ctrlgen.specification.parameter import declaration_of, require_declared
-from ctrlgen.symbolic import entries
+from ctrlgen.symbolic import entries, stack
 
 MAX_SIGNALS = 200  # states plus inputs
 MAX_OPERATIONS = 100_000  # in one period's step
+MAX_DELAY = 1000  # periods
 
 Slope = Callable[[ca.SX], ca.SX]
 
@@ -38,6 +40,9 @@ class Model:
 
     A continuous plant holds its input for the period `dt` (seconds), over `substeps` steps of `integrator`.
     Either way, `next_state` is afterwards the state one period later.
+
+    An input acts `input_delay` seconds after it is written. `input_rate` are symbols for the input's change a second,
+    from the last applied one. Without `dt`, both count in steps.
     """
 
     state: ca.SX
@@ -45,6 +50,12 @@ class Model:
     next_state: ca.SX
     ode: ca.SX | None
     dt: float | None
+    integrator: str
+    substeps: int
+    delay_steps: int
+    input_rate: ca.SX
+    angles: tuple[int, ...]  # positions in the state
+    quaternions: tuple[tuple[int, ...], ...]
 
     def __init__(
         self,
@@ -55,6 +66,7 @@ class Model:
         dt: float | None = None,
         integrator: str = "rk4",
         substeps: int = 1,
+        input_delay: float = 0,
     ) -> None:
         x, u = checks.symbols(state, "state"), checks.symbols(input, "input")
         checks.within_limit(x.numel() + u.numel(), MAX_SIGNALS, "The number of states and inputs")
@@ -78,7 +90,37 @@ class Model:
             step, slope = given, None
         else:
             step, slope = _integrate(x, given, period, integrator, substeps), given
-        vars(self).update(state=x, input=u, next_state=step, ode=slope, dt=period)
+        vars(self).update(
+            state=x, input=u, next_state=step, ode=slope, dt=period, integrator=integrator, substeps=substeps
+        )
+        vars(self).update(
+            delay_steps=_whole_periods(input_delay, self.period),
+            input_rate=stack([ca.SX.sym(f"{name}_rate") for name in self.input_names]),
+            angles=(),
+            quaternions=(),
+        )
+
+    def changed(self, **fields: Any) -> "Model":
+        """A copy for a model transform, which answers for the fields' fitting together."""
+        result = copy.copy(self)
+        vars(result).update(fields)
+        return result
+
+    def after(self, periods: ca.SX, choices: tuple[int, ...]) -> ca.SX:
+        """The state after `periods`, one of `choices`, with the input held. An ODE takes longer steps for it."""
+        if self.ode is not None:
+            return _integrate(self.state, self.ode, periods * self.period, self.integrator, self.substeps)
+        checks.within_limit(max(choices) * ca.n_nodes(self.next_state), MAX_OPERATIONS, "A long stage's operations")
+        state, chosen = self.state, ca.SX.zeros(self.nx)
+        for count in range(1, max(choices) + 1):
+            state = ca.substitute(self.next_state, self.state, state)
+            chosen += ca.if_else(periods == count, state, 0) if count in choices else 0
+        return chosen
+
+    @property
+    def period(self) -> float:
+        """`dt`, or one step."""
+        return self.dt or 1.0
 
     @property
     def nx(self) -> int:
@@ -102,7 +144,14 @@ class Model:
         return tuple(entry.name() for entry in entries(self.input))
 
 
-def _integrate(state: ca.SX, ode: ca.SX, dt: float, integrator: str, substeps: int) -> ca.SX:
+def _whole_periods(delay: Any, period: float) -> int:
+    periods = checks.array(delay, "input_delay", 1)[0] / period
+    if periods < 0 or abs(periods - round(periods)) > 1e-6:
+        raise SpecError(f"input_delay is {periods:g} periods. It must be a whole number of them, and not negative.")
+    return checks.count(round(periods), "input_delay in periods", 0, MAX_DELAY)
+
+
+def _integrate(state: ca.SX, ode: ca.SX, dt: float | ca.SX, integrator: str, substeps: int) -> ca.SX:
     if not isinstance(integrator, str) or integrator.lower() not in INTEGRATORS:
         raise SpecError(f"Unknown integrator {integrator!r}. Choose one of: {', '.join(INTEGRATORS)}.")
     step, evaluations = INTEGRATORS[integrator.lower()]

@@ -6,8 +6,7 @@ from ctrlgen.methods.mpc.elimination import lean_jacobian
 from ctrlgen.methods.mpc.problem import Problem
 from ctrlgen.methods.mpc.terms import Terms
 from ctrlgen.methods.mpc.workspace import Workspace, round_up
-from ctrlgen.methods.shell import Reads, Writes, reads_from, writes_to
-from ctrlgen.program.program import STAGE, Buffer, Kernel, Role
+from ctrlgen.program.program import STAGE, Buffer, Kernel, Reads, Role, Writes, reads_from, writes_to
 from ctrlgen.symbolic import entries, stack
 
 DYNAMICS, _IN, _OUT, _Z = (Buffer(name, Role.ARGUMENT, (1,)) for name in ("dynamics", "in", "out", "z"))

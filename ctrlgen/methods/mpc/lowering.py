@@ -6,14 +6,14 @@ import numpy as np
 
 from ctrlgen.methods.controller import Controller
 from ctrlgen.methods.mpc.dynamics import Dynamics
-from ctrlgen.methods.mpc.nominal import legal_input, operating_point
-from ctrlgen.methods.mpc.plan_kernels import guess_kernel, move_kernel
+from ctrlgen.methods.mpc.nominal import operating_point
+from ctrlgen.methods.mpc.plan_kernels import align_kernel, guess_kernel, move_kernel
 from ctrlgen.methods.mpc.problem import Problem
 from ctrlgen.methods.mpc.scaling import Scaling, find_scaling
 from ctrlgen.methods.mpc.stage_kernels import StageKernels
 from ctrlgen.methods.mpc.workspace import Workspace
-from ctrlgen.methods.shell import Reads, Shell
-from ctrlgen.program.program import Buffer, Kernel, Machine, Macro, Program, Role
+from ctrlgen.methods.shell import Shell
+from ctrlgen.program.program import Block, Buffer, Kernel, Machine, Macro, Program, Reads, Role
 from ctrlgen.symbolic import entries
 
 SOLVE_ITERATIONS = 500
@@ -30,20 +30,24 @@ _SETTINGS: dict[str, tuple[float, float, str]] = {
     "LEAST_DAMPING": (1e-5, 1e-8, "the first damping to try"),
 }
 _INPUT_PRIORITY = {"float32": 100.0, "float64": 1e4}  # how much later a row on the input alone gives way
+_PERIODS = Buffer("stage_periods", Role.CONSTANT, (1,))
 
 
 def lower(controller: Controller, problem: Problem, machine: Machine) -> Program:
-    nx = problem.model.nx
-    point = operating_point(problem)
-    scaling = find_scaling(problem, point)
-    first_input = legal_input(problem, point[:nx]) if problem.guess is None else problem.guess.inputs[0]
-    shell = Shell(controller, first_input, machine, input_scale=1 / scaling.weight[nx:])
-    problem = replace(problem, limits=shell.limits)
+    scaling = find_scaling(problem, operating_point(problem))
+    shell = Shell(controller, machine, 1 / scaling.weight[problem.model.nx :], problem.remembered_inputs)
+    bounds = {"input_lower": shell.limits.input_lower, "input_upper": shell.limits.input_upper}
+    problem = replace(problem, limits=replace(problem.limits, **bounds))
     space = Workspace(problem, shell, machine)
     parameters, previews = _lane_parameters(problem, shell, space)
+
+    def at_stage(stage: str | int) -> Reads:
+        periods = problem.stage_periods
+        return shell.parameter_reads(stage) + ([(periods.symbol, _PERIODS[stage])] if periods else [])
+
     dynamics = Dynamics(problem, space)
-    path = StageKernels(problem, space, scaling, (parameters, shell.parameter_reads("k")), dynamics)
-    terminal = StageKernels(problem, space, scaling, (shell.parameter_reads("N"),) * 2, None)
+    path = StageKernels(problem, space, scaling, (parameters, at_stage("k")), dynamics)
+    terminal = StageKernels(problem, space, scaling, (at_stage("N"),) * 2, None)
     guess, guess_passes = guess_kernel(problem, space, parameters)
     out = Buffer("scale", Role.ARGUMENT, (1,))
     doc = "How far the parameters have scaled the cost's curvature."
@@ -68,12 +72,12 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
         Macro("FIRST_ROW_CULPRIT", len(shell.interface.culprits) - len(problem.general_slots)),
     ]
     kernels = (
-        *shell.kernels(),
         *path.kernels(),
         *terminal.kernels(),
         *dynamics.kernels(),
         move_kernel(problem, space, parameters),
         guess,
+        align_kernel(problem, space),
         cost_scale,
     )
     choices = {
@@ -81,29 +85,30 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
         "has_vectors": machine.lanes > 1,
         "has_small_budget": space.has_small_budget,
         "groups": dynamics.groups,
+        "has_long_stages": problem.stage_periods is not None,
+        "has_turns": bool(problem.model.angles or problem.model.quaternions),
         "previews": previews,
         "guesses": _guessed_parts(problem),
     }
     products = "vector_products" if space.has_vector_sweep else "scalar_products"
     programme = ("rows", "active_set", "interior_rows", "interior_point")
     routines = ("solver", products, "riccati", *programme, "line_search", "sqp", "warm_start")
-    return Program(
-        shell.interface,
-        machine,
-        (*shell.macros, *space.macros, *settings),
-        (*shell.buffers, *space.buffers, *_tables(problem, space, scaling, machine)),
-        kernels,
-        tuple(f"mpc/{name}.c.jinja" for name in routines),
-        choices,
-        preamble=("mpc/layout.c.jinja",),
+    return shell.program(
+        Block(
+            (*space.macros, *settings),
+            (*space.buffers, *_tables(problem, space, scaling, machine)),
+            kernels,
+            tuple(f"mpc/{name}.c.jinja" for name in routines),
+            choices,
+            preamble=("mpc/layout.c.jinja",),
+            lendable=space.step,
+        )
     )
 
 
 def _lane_parameters(problem: Problem, shell: Shell, space: Workspace) -> tuple[Reads, list[tuple[int, int, int]]]:
     """Reads for lane kernels, and for each parameter with stages (its first preview row, its size, its offset)."""
-    staged = [
-        (p, int(start)) for p, start in zip(problem.parameters, [0, *shell.field_ends], strict=False) if p.per_stage
-    ]
+    staged = [(p, int(start)) for p, start in zip(problem.parameters, shell.starts, strict=False) if p.per_stage]
     symbols = [symbol for parameter, _ in staged for symbol in entries(parameter.column)]
     rows = {symbol.element_hash(): row for row, symbol in enumerate(symbols)}
     preview = space.by_stage("preview", len(rows), "parameters with stages")
@@ -111,7 +116,13 @@ def _lane_parameters(problem: Problem, shell: Shell, space: Workspace) -> tuple[
         (symbol, preview.across(rows[symbol.element_hash()], "k") if symbol.element_hash() in rows else place)
         for symbol, place in shell.parameter_reads("k")
     ]
-    return reads, [(rows[p.column[0].element_hash()], p.symbol.numel(), start) for p, start in staged]
+    if problem.stage_periods:
+        reads.append((problem.stage_periods.symbol, _PERIODS.across("k")))
+    sizes = [parameter.symbol.numel() for parameter, _ in staged]
+    return reads, [
+        (rows[parameter.column[0].element_hash()], size, start + size * shell.delay)
+        for (parameter, start), size in zip(staged, sizes, strict=True)
+    ]
 
 
 def _guessed_parts(problem: Problem) -> list[tuple[str, str, str, int, str]]:
@@ -129,7 +140,8 @@ def _tables(problem: Problem, space: Workspace, scaling: Scaling, machine: Machi
 
     rows = [slot.row for slot in problem.slots]
     priority = [
-        0 if row.weight is not None else 1 if row.uses_state else _INPUT_PRIORITY[machine.precision] for row in rows
+        0 if row.weight is not None else 1 if row.uses_state and not row.is_firm else _INPUT_PRIORITY[machine.precision]
+        for row in rows
     ]
     tables = [
         table("weight", "A change of 1 / weight in an entry of z costs about 1.", scaling.weight),
@@ -142,6 +154,11 @@ def _tables(problem: Problem, space: Workspace, scaling: Scaling, machine: Machi
         table("row_side", "-1 for a lower bound, 1 for an upper one.", [slot.side for slot in problem.slots]),
         table("checkpoint_stage", "Where the sweep saves its cost-to-go.", space.checkpoint_stages, "int16_t"),
     ]
+    if problem.stage_periods:
+        periods = np.pad(
+            problem.stage_periods.default.ravel(), (0, int(space.stride.value) - problem.horizon - 1), "edge"
+        )
+        tables.append(table(_PERIODS.name, "How many control periods each stage lasts.", periods))
     if guess := problem.guess:
         tables.append(
             table("guessed_inputs", "The initial guess: one row for all stages, or one a stage.", guess.inputs)

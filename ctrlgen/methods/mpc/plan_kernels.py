@@ -1,12 +1,13 @@
 """Kernels that change the plan itself, and keep its inputs within their bounds."""
 
+import math
+
 import casadi as ca
 
 from ctrlgen.methods.mpc.problem import Problem
 from ctrlgen.methods.mpc.stage_kernels import LENGTH
 from ctrlgen.methods.mpc.workspace import Workspace
-from ctrlgen.methods.shell import Reads
-from ctrlgen.program.program import STAGE, Kernel, Place
+from ctrlgen.program.program import STAGE, Buffer, Kernel, Place, Reads, Role, reads_from
 from ctrlgen.symbolic import entries
 
 _COUPLED_PASSES = 30
@@ -47,6 +48,28 @@ def guess_kernel(problem: Problem, space: Workspace, parameters: Reads) -> tuple
     doc = "Lowers the stage cost by each input in turn, from stage k."
     reads = _plan(entries(model.signals), space) + parameters
     return Kernel("improve_guess", doc, reads, writes if passes else [], (STAGE,)), passes
+
+
+def align_kernel(problem: Problem, space: Workspace) -> Kernel:
+    """Whole turns of an angle and the sign of a quaternion mean nothing, so the plan takes them from the state."""
+    model = problem.model
+    state, first, planned = (ca.SX.sym(name, model.nx) for name in ("state", "first", "planned"))
+    aligned = {i: planned[i] + math.tau * ca.floor((state[i] - first[i]) / math.tau + 0.5) for i in model.angles}
+    for positions in map(list, model.quaternions):
+        sign = ca.if_else(ca.dot(state[positions], first[positions]) < 0, -1, 1)
+        aligned |= {i: sign * planned[i] for i in positions}
+    given, plan = Buffer("state", Role.ARGUMENT, (1,)), space.plan
+    reads = reads_from(given, state) + [(first[i], plan[i, 0]) for i in range(model.nx)]
+    reads += [(planned[i], plan[i, "k"]) for i in range(model.nx)]
+    writes = [(plan[i, "k"], value) for i, value in aligned.items()]
+    return Kernel(
+        "align_plan",
+        "Turns stage k as stage 0 must turn to meet the state.",
+        reads,
+        writes,
+        (STAGE, given),
+        inline=True,
+    )
 
 
 def _plan(z: list[ca.SX], space: Workspace) -> Reads:

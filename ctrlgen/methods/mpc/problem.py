@@ -43,6 +43,8 @@ class Problem:
     iterations: int | None
     max_iterations: int
     max_sweeps: int
+    stage_periods: DeclaredParameter | None = None  # a constant table, where stages differ in length
+    remembered_inputs: tuple[int, ...] = ()  # the state ends with their last values
 
     @cached_property
     def general_slots(self) -> list[Slot]:
@@ -81,7 +83,8 @@ class Problem:
 
     def typical(self, value: ca.SX, only_per_stage: bool = False) -> ca.SX:
         """`value` with parameters at their defaults, averaged over the stages."""
-        chosen = [parameter for parameter in self.parameters if parameter.per_stage or not only_per_stage]
+        known = [*self.parameters, *([self.stage_periods] if self.stage_periods else [])]
+        chosen = [parameter for parameter in known if parameter.per_stage or not only_per_stage]
         numbers = [p.default.reshape(-1, p.symbol.numel()).mean(axis=0) for p in chosen]
         if not chosen:
             return value

@@ -5,6 +5,7 @@ subject to  x_0 = measurement, x_{k+1} = next_state(x_k, u_k), and the constrain
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import casadi as ca
@@ -14,8 +15,9 @@ from ctrlgen.errors import SpecError
 from ctrlgen.methods.controller import Controller
 from ctrlgen.methods.diagnosis import Inspector
 from ctrlgen.methods.mpc.lowering import lower
-from ctrlgen.methods.mpc.nominal import legal_input, probe_points
+from ctrlgen.methods.mpc.nominal import legal_input, operating_point, probe_points
 from ctrlgen.methods.mpc.problem import Guess, Problem
+from ctrlgen.methods.mpc.transforms import with_last_inputs, with_stage_lengths
 from ctrlgen.program.program import Machine, Program
 from ctrlgen.specification import checks
 from ctrlgen.specification.constraints import as_tuple
@@ -23,6 +25,7 @@ from ctrlgen.specification.parameter import require_declared
 from ctrlgen.symbolic import stack
 
 MAX_HORIZON = 20_000
+MAX_PREVIEW = 1_000_000  # periods
 SWEEPS_AN_ITERATION, SWEEPS_A_STEP = 100, 1000  # the default work budget
 MAX_DERIVATIVE_WORK = 2_000_000  # operations in a stage, times states and inputs
 
@@ -33,6 +36,7 @@ class MPC(Controller):
 
     A step iterates to tolerance, at most `max_iterations` times; with `iterations` it does exactly that many.
     `max_sweeps` caps its Riccati sweeps, over all iterations.
+    `stage_periods` gives each stage's length in control periods; by default all are 1.
     `initial_guess` is inputs, or a pair (states, inputs): each one vector for all stages, or one row a stage.
     """
 
@@ -45,6 +49,7 @@ class MPC(Controller):
     max_iterations: int = 50
     initial_guess: Any = None
     max_sweeps: int | None = None
+    stage_periods: Any = None
 
     def __post_init__(self) -> None:
         self._check_model()
@@ -62,7 +67,9 @@ class MPC(Controller):
             max_sweeps=None if self.max_sweeps is None else checks.count(self.max_sweeps, "max_sweeps", 1, 10_000),
             initial_guess=self._read_guess(),
         )
-        require_declared(self.stage_cost, "stage_cost", model.signals, "states, inputs and parameters")
+        self._set(stage_periods=self._read_stage_periods())
+        signals = ca.vertcat(model.signals, model.input_rate)
+        require_declared(self.stage_cost, "stage_cost", signals, "states, inputs and parameters")
         require_declared(self.terminal_cost, "terminal_cost", model.state, "states and parameters")
         self._read_limits(self.constraints, self.terminal_constraints)
         work = ca.n_nodes(stack(list(self.formulas().values()))) * (model.nx + model.nu)
@@ -92,18 +99,48 @@ class MPC(Controller):
             f"It makes at most {self._sweep_limit} sweeps.",
         )
 
+    @property
+    def preview_steps(self) -> np.ndarray:
+        delay, periods = self.model.delay_steps, self.stage_periods or (1,) * self.horizon
+        return np.r_[np.arange(delay), delay + np.cumsum([0, *periods])].astype(int)
+
+    @cached_property
+    def first_input(self) -> np.ndarray:
+        if self.initial_guess:
+            return np.clip(self.initial_guess.inputs[0], *self.problem.box[:, self.problem.model.nx :])
+        return legal_input(self.problem, operating_point(self.problem)[: self.problem.model.nx])
+
+    @cached_property
+    def problem(self) -> Problem:
+        """What the solver sees: input rates and longer stages have become part of the model."""
+        plain = Problem(
+            self.model,
+            self.horizon,
+            self.stage_cost,
+            self.terminal_cost,
+            self.limits,
+            self.parameters,
+            self.initial_guess,
+            self.iterations,
+            self.max_iterations,
+            self._sweep_limit,
+        )
+        return with_last_inputs(with_stage_lengths(plain, self.stage_periods or (1,)))
+
     def program(self, machine: Machine) -> Program:
-        return lower(self, self._problem(), machine)
+        return lower(self, self.problem, machine)
 
     def diagnose(self, state: np.ndarray, values: dict[str, np.ndarray] | None = None) -> str | None:
-        guess = self.initial_guess
-        first_input = legal_input(self._problem(), state) if guess is None else guess.inputs[0]
+        remembered = list(self.problem.remembered_inputs)
+        extended = np.r_[state, self.first_input[remembered]] if remembered else state
+        first_input = self.first_input if self.initial_guess else legal_input(self.problem, extended)
         fault = self._inspector().fault(np.r_[state, first_input], values)
         return fault.message(f"at the initial state {np.round(state, 6).tolist()}") if fault else None
 
     def probe(self) -> list[str]:
         inspector = self._inspector()
-        for where, point in probe_points(self._problem()):
+        for where, point in probe_points(self.problem):
+            point = np.r_[point[: self.model.nx], point[-self.model.nu :]]
             # Where even the value fails, the model is not meant to go.
             if (fault := inspector.fault(point)) and fault.in_derivative:
                 return [fault.message(where + ", so a plan that reaches it ends in NUMERICAL_FAILURE")]
@@ -117,21 +154,18 @@ class MPC(Controller):
         formulas = self.formulas()
         if self.model.ode is not None:  # first, because its text is the user's own
             formulas = {"ode": self.model.ode} | formulas
+        at_rest = ca.SX.zeros(self.model.nu)
+        formulas = {name: ca.substitute(value, self.model.input_rate, at_rest) for name, value in formulas.items()}
         return Inspector(formulas, self.model.signals, self.parameters, derivatives=True)
 
-    def _problem(self) -> Problem:
-        return Problem(
-            self.model,
-            self.horizon,
-            self.stage_cost,
-            self.terminal_cost,
-            self.limits,
-            self.parameters,
-            self.initial_guess,
-            self.iterations,
-            self.max_iterations,
-            self._sweep_limit,
-        )
+    def _read_stage_periods(self) -> tuple[int, ...] | None:
+        if self.stage_periods is None:
+            return None
+        periods = checks.array(self.stage_periods, "stage_periods (one entry a stage)", self.horizon)
+        if np.any(periods % 1) or periods[0] != 1 or np.any(np.diff(periods) < 0):
+            raise SpecError("stage_periods must be whole numbers that start at 1 and never fall, as in [1, 1, 2, 4].")
+        checks.within_limit(int(periods.sum()), MAX_PREVIEW, "The sum of stage_periods")
+        return tuple(map(int, periods))
 
     def _read_guess(self) -> Guess | None:
         given, nx, nu = self.initial_guess, self.model.nx, self.model.nu

@@ -8,8 +8,7 @@ from ctrlgen.methods.mpc.problem import Problem
 from ctrlgen.methods.mpc.scaling import Scaling
 from ctrlgen.methods.mpc.terms import Terms
 from ctrlgen.methods.mpc.workspace import Workspace
-from ctrlgen.methods.shell import Reads, Writes, writes_to
-from ctrlgen.program.program import STAGE, Buffer, Kernel, Place, Role
+from ctrlgen.program.program import STAGE, Buffer, Kernel, Place, Reads, Role, Writes, writes_to
 from ctrlgen.symbolic import entries, operations_in, stack
 
 LENGTH = Buffer("length", Role.ARGUMENT)
