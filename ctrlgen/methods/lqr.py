@@ -32,7 +32,7 @@ def lqr(model: Model, stage_cost: Any, state: Any = None, input: Any = None) -> 
         raise SpecError(f"The first argument must be a cg.Model, not {type(model).__name__}.")
     cost = checks.expression(stage_cost, "stage_cost", 1)
     require_declared(cost, "stage_cost", model.signals, "states, inputs and parameters")
-    x = np.zeros(model.nx) if state is None else checks.array(state, "state", model.nx)
+    x = model.origin if state is None else checks.array(state, "state", model.nx)
     u = np.zeros(model.nu) if input is None else checks.array(input, "input", model.nu)
     z, step, n = model.signals, at_defaults(model.next_state), model.nx
     local = ca.Function("local", [z], [step, ca.jacobian(step, z), ca.hessian(at_defaults(cost), z)[0] / 2])

@@ -1,16 +1,17 @@
 """The plant model, and the integrators that make a continuous one discrete."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import casadi as ca
+import numpy as np
 
 from ctrlgen.errors import SpecError
 from ctrlgen.specification import checks
 from ctrlgen.specification.parameter import declaration_of, require_declared
-from ctrlgen.symbolic import entries, stack
+from ctrlgen.symbolic import describe, entries, stack
 
 MAX_SIGNALS = 200  # states plus inputs
 MAX_OPERATIONS = 100_000  # in one period's step
@@ -43,6 +44,9 @@ class Model:
 
     An input acts `input_delay` seconds after it is written. `input_rate` are symbols for the input's change a second,
     from the last applied one. Without `dt`, both count in steps.
+
+    `angles` lists states, in radians, whose whole turns mean nothing; `next_state` leaves them continuous.
+    `quaternions` lists unit quaternions, each four states with the scalar first; `next_state` renormalises them.
     """
 
     state: ca.SX
@@ -67,6 +71,8 @@ class Model:
         integrator: str = "rk4",
         substeps: int = 1,
         input_delay: float = 0,
+        angles: Any = (),
+        quaternions: Any = (),
     ) -> None:
         x, u = checks.symbols(state, "state"), checks.symbols(input, "input")
         checks.within_limit(x.numel() + u.numel(), MAX_SIGNALS, "The number of states and inputs")
@@ -90,14 +96,12 @@ class Model:
             step, slope = given, None
         else:
             step, slope = _integrate(x, given, period, integrator, substeps), given
+        vars(self).update(state=x, input=u, ode=slope, dt=period, integrator=integrator, substeps=substeps)
+        vars(self).update(_read_rotations(x, angles, quaternions))
         vars(self).update(
-            state=x, input=u, next_state=step, ode=slope, dt=period, integrator=integrator, substeps=substeps
-        )
-        vars(self).update(
+            next_state=self.normalised(step),
             delay_steps=_whole_periods(input_delay, self.period),
             input_rate=stack([ca.SX.sym(f"{name}_rate") for name in self.input_names]),
-            angles=(),
-            quaternions=(),
         )
 
     def changed(self, **fields: Any) -> "Model":
@@ -109,13 +113,28 @@ class Model:
     def after(self, periods: ca.SX, choices: tuple[int, ...]) -> ca.SX:
         """The state after `periods`, one of `choices`, with the input held. An ODE takes longer steps for it."""
         if self.ode is not None:
-            return _integrate(self.state, self.ode, periods * self.period, self.integrator, self.substeps)
+            duration = periods * self.period
+            return self.normalised(_integrate(self.state, self.ode, duration, self.integrator, self.substeps))
         checks.within_limit(max(choices) * ca.n_nodes(self.next_state), MAX_OPERATIONS, "A long stage's operations")
         state, chosen = self.state, ca.SX.zeros(self.nx)
         for count in range(1, max(choices) + 1):
             state = ca.substitute(self.next_state, self.state, state)
             chosen += ca.if_else(periods == count, state, 0) if count in choices else 0
         return chosen
+
+    def normalised(self, state: ca.SX) -> ca.SX:
+        """`state` with each quaternion at unit length."""
+        result = ca.SX(state)
+        for positions in map(list, self.quaternions):
+            result[positions] = state[positions] * (1 / ca.norm_2(state[positions]))
+        return result
+
+    @property
+    def origin(self) -> np.ndarray:
+        """The zero state, but with each quaternion at the identity: a zero quaternion has no direction."""
+        state = np.zeros(self.nx)
+        state[[positions[0] for positions in self.quaternions]] = 1
+        return state
 
     @property
     def period(self) -> float:
@@ -142,6 +161,25 @@ class Model:
     @property
     def input_names(self) -> tuple[str, ...]:
         return tuple(entry.name() for entry in entries(self.input))
+
+
+def _read_rotations(state: ca.SX, angles: Any, quaternions: Any) -> dict[str, tuple[Any, ...]]:
+    """The fields `angles` and `quaternions`."""
+    unclaimed = {symbol.element_hash(): index for index, symbol in enumerate(entries(state))}
+
+    def positions(value: Any, field: str, size: int | None = None) -> Iterator[int]:
+        for entry in entries(checks.expression(value, field, size)):
+            if entry.element_hash() not in unclaimed:
+                raise SpecError(f"{field} holds '{describe(entry)}'. List only symbols of the state, each once.")
+            yield unclaimed.pop(entry.element_hash())
+
+    groups = list(quaternions) if isinstance(quaternions, list | tuple) else [quaternions]
+    if groups and all(isinstance(group, ca.SX) and group.is_scalar() for group in groups):
+        groups = [groups]
+    return {
+        "angles": tuple(positions(angles, "angles")),
+        "quaternions": tuple(tuple(positions(group, f"quaternions[{i}]", 4)) for i, group in enumerate(groups)),
+    }
 
 
 def _whole_periods(delay: Any, period: float) -> int:

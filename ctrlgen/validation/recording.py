@@ -87,7 +87,7 @@ def record_run(controller: Controller, scenario: Scenario, run: Simulation) -> R
 def record_one_step(built: Built) -> Recording:
     """Stands in for a scenario: a step at the plausible state nearest to zero, or to one if zero is singular."""
     controller = built.controller
-    states = [np.clip(value, *controller.plausible_range) for value in (0.0, 1.0)]
+    states = [np.clip(value, *controller.plausible_range) for value in (controller.model.origin, 1.0)]
     state = next((state for state in states if controller.diagnose(state) is None), states[0])
     built.reset()
     applied = built.step(state)

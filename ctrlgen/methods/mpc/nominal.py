@@ -16,6 +16,9 @@ def operating_point(problem: Problem) -> np.ndarray:
     model, z = problem.model, problem.model.signals
     cost = problem.typical(problem.stage_cost + problem.terminal_cost)
     point = _minimise(cost, z, _start(problem), problem.box)
+    for positions in map(list, model.quaternions):  # a cost need not care for their length
+        length = np.linalg.norm(point[positions])
+        point[positions] = point[positions] / length if length > 1e-6 else model.origin[positions]
     ignored = ~np.array(ca.which_depends(cost, model.state, 1, False))
     step = ca.Function("step", [z], [problem.typical(model.next_state)])
     for _ in range(min(problem.horizon, 100) if ignored.any() else 0):
@@ -54,7 +57,7 @@ def legal_input(problem: Problem, state: np.ndarray) -> np.ndarray:
 def probe_points(problem: Problem) -> Iterator[tuple[str, np.ndarray]]:
     """Zero, the cost's minimum, and that minimum with each signal on each bound: those that meet the constraints."""
     model, centre = problem.model, operating_point(problem)
-    points = [("at zero", np.zeros_like(centre)), ("where the cost is least", centre)]
+    points = [("at zero", _origin(problem)), ("where the cost is least", centre)]
     for index, name in enumerate(model.state_names + model.input_names):
         for bound in problem.box[:, index][np.isfinite(problem.box[:, index])]:
             points.append(
@@ -65,10 +68,14 @@ def probe_points(problem: Problem) -> Iterator[tuple[str, np.ndarray]]:
     return ((where, point) for where, point in points if np.all(np.array(rows(point)) <= 0))
 
 
+def _origin(problem: Problem) -> np.ndarray:
+    return np.r_[problem.model.origin, np.zeros(problem.model.nu)]
+
+
 def _start(problem: Problem) -> np.ndarray:
     """The user's guess; else zero if that is inside the bounds, or else their middle."""
     lower, upper = problem.box
-    start = np.clip(0.0, lower, upper)
+    start = np.clip(_origin(problem), lower, upper)
     excluded = np.isfinite(problem.box).all(axis=0) & ((lower >= 0) | (upper <= 0)) & (upper - lower < 1e9)
     excluded[problem.model.nx :] = False
     start[excluded] = problem.box[:, excluded].mean(axis=0)

@@ -18,6 +18,7 @@ from ctrlgen.methods.mpc.lowering import lower
 from ctrlgen.methods.mpc.nominal import legal_input, operating_point, probe_points
 from ctrlgen.methods.mpc.problem import Guess, Problem
 from ctrlgen.methods.mpc.transforms import with_last_inputs, with_stage_lengths
+from ctrlgen.methods.periodicity import periodicity_warnings
 from ctrlgen.program.program import Machine, Program
 from ctrlgen.specification import checks
 from ctrlgen.specification.constraints import as_tuple
@@ -139,12 +140,14 @@ class MPC(Controller):
 
     def probe(self) -> list[str]:
         inspector = self._inspector()
+        aims = {name: value for name, value in self.formulas().items() if name != "the model"}
+        warnings = periodicity_warnings(self.model, aims)
         for where, point in probe_points(self.problem):
             point = np.r_[point[: self.model.nx], point[-self.model.nu :]]
             # Where even the value fails, the model is not meant to go.
             if (fault := inspector.fault(point)) and fault.in_derivative:
-                return [fault.message(where + ", so a plan that reaches it ends in NUMERICAL_FAILURE")]
-        return []
+                return [*warnings, fault.message(where + ", so a plan that reaches it ends in NUMERICAL_FAILURE")]
+        return warnings
 
     @property
     def _sweep_limit(self) -> int:
