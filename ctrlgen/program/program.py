@@ -1,6 +1,6 @@
 """`Program`: buffers, symbolic kernels over them, and the C routines that call those kernels.
 
-The routines of a program define, for the shell in `templates/core/entry_points.c.jinja`:
+The routines of a method's block define, for the shell in `templates/core/entry_points.c.jinja`:
 
     void start(m)                                     after init has zeroed the memory
     status advance(m, w, info, state, input)          one period; on failure, does to `input` what `coast` does
