@@ -147,3 +147,14 @@ def test_preparing_leaves_a_small_part_of_the_step():
     built.prepare()
     built.step(state)
     assert built.instructions < 0.2 * whole
+
+
+def test_resting_on_a_limit_takes_one_sweep_a_step():
+    x, u = ca.SX.sym("x", 2), ca.SX.sym("u")
+    model = cg.Model(x, u, ode=ca.vertcat(x[1], u - ca.sin(x[0]) - x[1]), dt=0.1)
+    cost = (x[0] - 1) ** 2 + 0.1 * x[1] ** 2 + 0.01 * u**2
+    built = cg.build(cg.MPC(model, 30, cost, constraints=[ca.fabs(u) <= 3, x[0] <= 0.8], iterations=1))
+    run = cg.simulate(built, cg.Scenario([0, 0], 80))
+    assert run.states[-1, 0] == pytest.approx(0.8, abs=1e-6)
+    assert built.status.active > 10
+    assert built.status.sweeps == 1

@@ -73,7 +73,9 @@ class Shell:
         """For the macro in templates/blocks/law.c.jinja, given the same `name`."""
         model, size = self.controller.model, law.initial.size
         remembered = Buffer(f"{name}_memory", Role.MEMORY, (size,), f"of the {name}")
-        first = Buffer(f"first_{name}_memory", Role.CONSTANT, (size,), "After init.", values=law.initial)
+        first = Buffer(
+            f"first_{name}_memory", Role.CONSTANT, (size,), f"The {name}'s memory after init.", values=law.initial
+        )
         result = Buffer(f"{name}_result", Role.SCRATCH, (model.nu + size,), "the input, then the next memory")
         update = ca.substitute(law.update, model.input, self.guards.clamped(law.law))
         reads = (
@@ -125,7 +127,13 @@ class Shell:
                 self.last_input,
                 *([self.accepted] if self.defaults.size else []),
                 *([candidate, margin] if fields else []),
-                Buffer("default_parameters", Role.CONSTANT, (self.defaults.size,), "By field.", values=self.defaults),
+                Buffer(
+                    "default_parameters",
+                    Role.CONSTANT,
+                    (self.defaults.size,),
+                    "The parameters' defaults, field by field.",
+                    values=self.defaults,
+                ),
                 Buffer("field_end", Role.CONSTANT, (len(fields),), "Where each parameter ends.", "int32_t", ends),
             ),
             kernels=(kernel,) if fields else (),

@@ -148,7 +148,7 @@ def _tables(problem: Problem, space: Workspace, scaling: Scaling, machine: Machi
         table("per_weight", "1 / weight.", 1 / scaling.weight),
         table("first_stage", "Where each row starts to hold.", [slot.first for slot in problem.slots], "int16_t"),
         table("last_stage", "Where each row last holds.", [slot.last for slot in problem.slots], "int16_t"),
-        table("is_equality", "Of each row.", [row.equality for row in rows], "int8_t"),
+        table("is_equality", "Whether each row is an equality.", [row.equality for row in rows], "int8_t"),
         table("priority", "0 for a soft row. Of two hard rows, the higher gives way later.", priority),
         table("row_input", "The input that a bound is on.", [slot.input for slot in problem.slots], "int16_t"),
         table("row_side", "-1 for a lower bound, 1 for an upper one.", [slot.side for slot in problem.slots]),
@@ -164,5 +164,7 @@ def _tables(problem: Problem, space: Workspace, scaling: Scaling, machine: Machi
             table("guessed_inputs", "The initial guess: one row for all stages, or one a stage.", guess.inputs)
         )
         if guess.states is not None:
-            tables.append(table("guessed_states", "Likewise.", guess.states))
+            tables.append(
+                table("guessed_states", "The guessed states: one row for all stages, or one a stage.", guess.states)
+            )
     return tables

@@ -206,7 +206,7 @@ class StageKernels:
     def _allocate(self, name: str, terms: Terms, doc: str) -> Buffer:
         if self.dynamics:
             return self.space.by_stage(name, terms.values.numel(), doc)
-        return self.space.scratch(f"terminal_{name}", (terms.values.numel(),), "likewise, at stage N")
+        return self.space.scratch(f"terminal_{name}", (terms.values.numel(),), f"{doc}, at stage N")
 
     def _place(self, buffer: Buffer, entry: int, stage: str = "k", scalar: bool = False) -> Place:
         if self.dynamics:
