@@ -204,3 +204,14 @@ def test_an_equality_on_the_inputs_holds_after_one_iteration(precision):
     built = cg.build(controller.replace(iterations=1), precision)
     sizes = [np.linalg.norm(built.step(state)) for state in np.random.default_rng(0).uniform(lower, upper, (20, 4))]
     assert sizes == pytest.approx([1] * 20, abs=TOLERANCE[precision])
+
+
+def test_a_large_dense_model_compiles_and_solves():
+    """Its products with [A B] are longer than one part of a kernel."""
+    random, x, u = np.random.default_rng(0), ca.SX.sym("x", 40), ca.SX.sym("u", 10)
+    step = (
+        ca.mtimes(random.normal(size=(40, 40)) / 7, x) + 0.05 * ca.tanh(x) + ca.mtimes(random.normal(size=(40, 10)), u)
+    )
+    controller = cg.MPC(cg.Model(x, u, next_state=step), 4, ca.sumsqr(x) + ca.sumsqr(u), 0, [ca.fabs(u) <= 0.3])
+    start = 3 * random.normal(size=40)
+    assert cg.build(controller).solve(start).cost == pytest.approx(solve_ipopt(controller, start).cost, rel=1e-6)

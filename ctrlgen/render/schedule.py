@@ -45,7 +45,8 @@ def schedule(kernel: Kernel) -> Schedule:
     if kernel.in_read_order:
         order.sort(key=lambda index: last_read[index] if nodes[index].operands else -math.inf)
 
-    length = math.ceil(len(order) / math.ceil(len(order) / PART_INSTRUCTIONS)) if order else 1
+    part_count = math.ceil(len(order) / PART_INSTRUCTIONS) if kernel.on_workspace else 1  # parts meet in the scratch
+    length = math.ceil(len(order) / part_count) if order else 1
     parts = [order[start : start + length] for start in range(0, len(order), length)] or [[]]
     users = Counter(operand for index in order for operand in nodes[index].operands) + Counter(outputs)
     return Schedule(nodes, outputs, varies, depths, users, parts, _assign_slots(nodes, parts), _pinned(nodes))

@@ -66,7 +66,7 @@ class Workspace:
 
         self.multiplier = self.memory("multiplier", (rows, self.stride if rows.value else self.lanes), "of each row")
         self.memory("active_end", (rows,), "the stage after the last at which each row was active", "int16_t")
-        self.memory("standing", (rows,), "for how many steps that has not changed", "int8_t")
+        self.memory("standing", (), "for how many steps none of those has changed", "int32_t")
         self.value = self.by_stage("value", general, "c(z)")
         self.change = self.by_stage("change", general, "of c, along the step")
         self.penalty = self.by_stage("penalty", general, "the sweep's cost of a row is penalty change^2 / 2 ...")
