@@ -92,7 +92,7 @@ def lower(controller: Controller, problem: Problem, machine: Machine) -> Program
     }
     products = "vector_products" if space.has_vector_sweep else "scalar_products"
     programme = ("rows", "active_set", "interior_rows", "interior_point")
-    routines = ("solver", products, "riccati", *programme, "line_search", "sqp", "warm_start")
+    routines = ("solver", products, "riccati", *programme, "line_search", "sqp", "plan", "warm_start", "calls")
     return shell.program(
         Block(
             (*space.macros, *settings),
