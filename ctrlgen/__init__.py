@@ -9,6 +9,7 @@ from ctrlgen.version import VERSION as __version__
 _PUBLIC = {
     "errors": ["BuildError", "CtrlgenError", "SpecError", "SpecWarning"],
     "harness.simulation": ["simulate"],
+    "methods.estimators.filters": ["EKF", "DisturbanceObserver", "KalmanFilter"],
     "methods.feedback": ["Feedback"],
     "methods.law": ["Augmentation", "Memory"],
     "methods.lqr": ["lqr"],

@@ -11,6 +11,7 @@ import numpy as np
 
 from ctrlgen.errors import SpecError, SpecWarning
 from ctrlgen.methods.controller import Controller
+from ctrlgen.methods.estimator import Estimator
 from ctrlgen.program.program import PRECISIONS, Machine, Precision
 from ctrlgen.render.library import Origin, render_library
 from ctrlgen.render.names import library_prefix
@@ -23,20 +24,21 @@ from ctrlgen.targets import target_named
 
 
 def render_c(
-    controller: Controller,
+    controller: Controller | Estimator,
     name: str = "controller",
     precision: str | None = None,
     target: str = "host",
     source: str = "a Python specification",
 ) -> dict[str, str]:
     """The text of NAME.h and NAME.c, by file name. Precision defaults to float64 on the host and float32 elsewhere."""
+    controller = _as_controller(controller)
     machine = _machine(controller, precision, target)
     _check_constants(controller, machine.precision)
     return render_library(controller.program(machine), Origin(library_prefix(name), source, controller.digest()))
 
 
 def generate(
-    controller: Controller,
+    controller: Controller | Estimator,
     directory: str | os.PathLike[str],
     name: str = "controller",
     precision: str | None = None,
@@ -44,13 +46,14 @@ def generate(
     source: str = "a Python specification",
 ) -> list[Path]:
     """Write NAME.h and NAME.c into `directory`, replacing only files that ctrlgen wrote."""
+    controller = _as_controller(controller)
     files = render_c(controller, name, precision, target, source)
     _warn(controller.probe())
     return write_files(files, Path(directory))
 
 
 def build(
-    controller: Controller,
+    controller: Controller | Estimator,
     precision: str | None = None,
     target: str = "host",
     cc: str | os.PathLike[str] | None = None,
@@ -60,6 +63,7 @@ def build(
 
     `cc` is the command line of a GCC or Clang, and `flags` follow the default flags. The result is cached by content.
     """
+    controller = _as_controller(controller)
     machine, name = _machine(controller, precision, target), "controller"
 
     def sources() -> tuple[dict[str, str], list[str]]:
@@ -69,6 +73,10 @@ def build(
     binary = compile_binary(f"{controller.digest()} {machine}", sources, name, compiler)
     _warn(binary.notes)
     return Built(controller, binary, machine.precision)
+
+
+def _as_controller(given: Controller | Estimator) -> Controller:
+    return given.alone() if isinstance(given, Estimator) else given
 
 
 def _machine(controller: Any, precision: str | None, target: str) -> Machine:

@@ -125,6 +125,7 @@ class Controller(abc.ABC):
             inputs=tuple(map(Signal, model.input_names, bounds)),
             states=model.state_names,
             estimates=(*model.state_names, *estimated) if estimator else (),
+            errors=estimator.error_names if estimator else (),
             applied=plant.input_names,
             delay=plant.delay_steps,
             parameters=tuple(self.field(parameter) for parameter in self.parameters if parameter not in self.estimated),

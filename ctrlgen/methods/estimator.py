@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import casadi as ca
 
@@ -11,6 +11,7 @@ from ctrlgen.specification.model import Model
 from ctrlgen.specification.parameter import DeclaredParameter
 
 if TYPE_CHECKING:
+    from ctrlgen.methods.controller import Controller
     from ctrlgen.methods.shell import Shell
 
 
@@ -21,11 +22,13 @@ class Estimator(abc.ABC):
     The routines of its block define, for `templates/core/sensing.c.jinja`:
 
         void start_estimator(memory *m)
-        int run_estimator(memory *m, real *work, const real *input, const real *measurement, const int8_t *is_missing)
+        int run_estimator(memory *m, scratch *w, real *work, const real *input, const real *measurement,
+                          const int8_t *is_missing)
 
     `run_estimator` predicts over one period in which `input` acted, unless that is NULL. It then corrects by the
     measurements that are not missing, and leaves the result in `shell.estimate`: the state, then the estimated
     parameters. It returns 0 if that is not finite. `work` has the block's `borrowed` reals, lent by the controller.
+    One that has `error_names` keeps the factors of its covariance in the memory `factors`.
     """
 
     model: Model
@@ -33,6 +36,15 @@ class Estimator(abc.ABC):
     output: ca.SX = dataclasses.field(init=False, repr=False)  # the measurement, from the state and parameters
     output_names: tuple[str, ...] = dataclasses.field(init=False, repr=False)
     estimated: tuple[DeclaredParameter, ...] = dataclasses.field(init=False, repr=False)
+
+    @property
+    def error_names(self) -> tuple[str, ...]:
+        """The rows of the covariance, if it carries one."""
+        return ()
+
+    @abc.abstractmethod
+    def alone(self, plausible: Any = (), max_missed: int = 3) -> "Controller":
+        """A library with no controller, whose step writes the estimate."""
 
     @abc.abstractmethod
     def block(self, shell: "Shell") -> Block: ...

@@ -62,6 +62,7 @@ class Interface:
     inputs: tuple[Signal, ...]  # what a step writes
     states: tuple[str, ...]
     estimates: tuple[str, ...]  # the states and estimated parameters; empty if the state is measured
+    errors: tuple[str, ...]  # the rows of the estimate's covariance; empty if none is carried
     applied: tuple[str, ...]  # the plant's inputs
     delay: int  # periods until one acts
     parameters: tuple[Field, ...]

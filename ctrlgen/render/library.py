@@ -76,7 +76,8 @@ def _render(template: str, context: dict[str, Any]) -> str:
 def _header_context(program: Program, origin: Origin) -> dict[str, Any]:
     interface, name = program.interface, origin.name
     own_macros = [
-        f"{name}_{suffix}" for suffix in ("H", "real", "status", "NX", "NY", "NU", "NE", "DELAY", "HORIZON", "PERIOD")
+        f"{name}_{suffix}"
+        for suffix in ("H", "real", "status", "NX", "NY", "NU", "NE", "NC", "NA", "DELAY", "HORIZON", "PERIOD")
     ]
     fields = distinct_identifiers((field.name for field in interface.parameters), own_macros)
 
@@ -96,6 +97,8 @@ def _header_context(program: Program, origin: Origin) -> dict[str, Any]:
         "measurements": listed(interface.measurements),
         "states": distinct_identifiers(interface.states),
         "estimates": distinct_identifiers(interface.estimates),
+        "errors": [comment(text) for text in interface.errors],
+        "applied_names": distinct_identifiers(interface.applied),
         "applied": comment(", ".join(interface.applied)),
         "delay": interface.delay,
         "inputs": listed(interface.inputs),

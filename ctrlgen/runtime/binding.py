@@ -121,6 +121,21 @@ class Built:
         self._require_estimator()
         return self._call_with("get_estimate", np.zeros(len(self.interface.estimates), self.precision)).copy()
 
+    @property
+    def covariance_factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """U and the diagonal of D, in float64, where the estimate's covariance is U D U'."""
+        if not (size := len(self.interface.errors)):
+            raise SpecError("This library carries no covariance. Only an extended Kalman filter does.")
+        packed = self._call_with("get_covariance_factors", np.zeros(size * size, self.precision))
+        factors = packed.astype(float).reshape(size, size)
+        return np.triu(factors, 1) + np.eye(size), np.diag(factors).copy()
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """Of the estimate's error. `interface.errors` names its rows."""
+        factor, variances = self.covariance_factors
+        return factor * variances @ factor.T
+
     def step(self, measurement: Any) -> np.ndarray:
         """One control period. The input is always finite and within bounds; `status` says how it went."""
         self._measure(measurement)

@@ -8,7 +8,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,9 @@ def load_specification(path: str | os.PathLike[str]) -> Specification:
     specification = Specification(file, variables["controller"], variables.get("scenario"), variables.get("budget"))
     controller = specification.controller
     with specification.blaming("controller"):
+        if hasattr(controller, "alone") and not isinstance(controller, type):  # an estimator
+            controller = controller.alone()
+            specification = replace(specification, controller=controller)
         if not isinstance(getattr(controller, "model", None), Model):
             raise SpecError(f"controller must be a cg.MPC, cg.Feedback or the like, not {type(controller).__name__}.")
     with specification.blaming("scenario"):

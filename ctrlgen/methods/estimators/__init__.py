@@ -1,0 +1,1 @@
+"""Kalman filters, in front of a controller or alone."""
