@@ -17,13 +17,17 @@ MARK = re.compile(rb"\A" + ",".join(_LEADING).encode() + rb',"?state\.')  # of a
 
 def write_csv(run: Simulation, path: Path) -> None:
     parameters = run.parameter_columns()
+    groups = [("measurement", run.measurement_names, run.measurements)]
+    groups += [("estimate", run.estimation.names, run.estimates)] if run.estimation else []
+    groups += [("input", run.input_names, run.inputs)]
+    groups += [("applied", run.input_names, run.applied)] if run.has_actuator_error else []
+    of_steps = [f"{kind}.{name}" for kind, names, _ in groups for name in names]
     names = [
         *(f"state.{name}" for name in run.state_names),
-        *(f"measurement.{name}" for name in run.state_names),
-        *(f"input.{name}" for name in run.input_names),
+        *of_steps,
         *(f"parameter.{name}" for name, _ in parameters),
     ]
-    numbers = [run.states, run.measurements, run.inputs, *(values[:, None] for _, values in parameters)]
+    numbers = [run.states, *(values for *_, values in groups), *(values[:, None] for _, values in parameters)]
     statuses = np.array([code.name for code in StatusCode], object)[run.statuses]
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -33,7 +37,7 @@ def write_csv(run: Simulation, path: Path) -> None:
             leading = [column[rows].tolist() for column in (run.times, statuses, run.iterations, run.active)]
             values = np.hstack([block[rows] for block in numbers]).T.tolist()
             writer.writerows(zip(range(rows.start, rows.stop), *leading, *values, strict=True))
-        blanks = [""] * (len(run.state_names) + len(run.input_names))
+        blanks = [""] * len(of_steps)
         final = [float(values[-1]) for _, values in parameters]
         writer.writerow([run.steps, float(run.times[-1]), "", "", "", *run.states[-1].tolist(), *blanks, *final])
 

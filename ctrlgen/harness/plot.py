@@ -1,4 +1,4 @@
-"""A simulation as small multiples over time: states, inputs and the parameters that the scenario sets."""
+"""A simulation as small multiples over time: states, measurements, inputs and parameters, with any estimates."""
 
 import contextlib
 import math
@@ -31,6 +31,7 @@ MARKS = {
 }
 
 COLOURS = {"state": "#1f63a8", "input": "#1a8a5a", "parameter": "#7a4fa8", "cost": "#b3541e"}
+COLOURS |= {"measurement": "#707070", "estimate": "#e07b00", "applied": "#222222"}
 BAND_COLOURS = ("white", "#e8c400", "#f07818", "#e377c2", "#8c564b", "#d62728", "#7f7f7f")  # by status
 _STYLE = {
     "text.parse_math": False,
@@ -55,6 +56,7 @@ class Panel(NamedTuple):
     values: np.ndarray
     measured: np.ndarray | None = None
     bounds: tuple[np.ndarray, ...] = ()
+    companion: tuple[str, np.ndarray] | None = None  # the estimate, or the applied input, at each step
 
 
 @contextlib.contextmanager
@@ -100,16 +102,32 @@ def _figure(run: Simulation, title: str) -> "Figure":
 
 
 def signal_panels(run: Simulation) -> list[Panel]:
-    states = [
-        Panel(name, "state", true, None if np.array_equal(true[:-1], measured) else measured)
-        for name, true, measured in zip(run.state_names, run.states.T, run.measurements.T, strict=True)
-    ]
-    inputs = [Panel(name, "input", np.r_[u, u[-1]]) for name, u in zip(run.input_names, run.inputs.T, strict=True)]
-    parameters = [Panel(name, "parameter", values) for name, values in run.parameter_columns()]
-    return [
-        panel._replace(bounds=tuple(values for signal, values in run.bounds if signal == index))
-        for index, panel in enumerate(states + inputs + parameters[:_MAX_PARAMETER_PANELS])
-    ]
+    def bounds_of(index: int) -> tuple[np.ndarray, ...]:
+        return tuple(values for signal, values in run.bounds if signal == index)
+
+    nx, estimation, panels = len(run.state_names), run.estimation, []
+    sensors = {state: index for index, state in enumerate(run.measured_states) if state is not None}
+    for index, (name, true) in enumerate(zip(run.state_names, run.states.T, strict=True)):
+        measured = run.measurements[:, sensors[index]] if index in sensors else None
+        measured = None if measured is None or np.array_equal(true[:-1], measured) else measured
+        estimate = ("estimate", true[:-1] + estimation.errors[:, index]) if estimation else None  # on the same turn
+        panels.append(Panel(name, "state", true, measured, bounds_of(index), estimate))
+    for index, (name, measured) in enumerate(zip(run.measurement_names, run.measurements.T, strict=True)):
+        if index not in sensors.values():
+            panels.append(Panel(name, "measurement", np.empty(0), measured))
+    for index, (name, u) in enumerate(zip(run.input_names, run.inputs.T, strict=True)):
+        applied = ("applied", run.applied[:, index]) if run.has_actuator_error else None
+        panels.append(Panel(name, "input", np.r_[u, u[-1]], None, bounds_of(nx + index), applied))
+    return panels + _parameter_panels(run)[:_MAX_PARAMETER_PANELS]
+
+
+def _parameter_panels(run: Simulation) -> list[Panel]:
+    """Those that are estimated come first."""
+    scheduled, panels = dict(run.parameter_columns()), []
+    estimates = list(zip(run.estimation.names if run.estimation else (), run.estimates.T, strict=True))
+    for name, values in estimates[len(run.state_names) :]:
+        panels.append(Panel(name, "parameter", scheduled.pop(name, np.empty(0)), companion=("estimate", values)))
+    return panels + [Panel(name, "parameter", values) for name, values in scheduled.items()]
 
 
 def draw_panel(axes: "Axes", run: Simulation, panel: Panel) -> None:
@@ -121,12 +139,19 @@ def draw_panel(axes: "Axes", run: Simulation, panel: Panel) -> None:
 def _draw_signal(axes: "Axes", run: Simulation, panel: Panel) -> None:
     if panel.measured is not None:
         usable = np.where(np.isin(run.statuses, FAILING), np.nan, panel.measured)
-        axes.plot(*_thinned(run.times[:-1], usable), color="0.7", linewidth=0.7, label="measurement")
+        line = ".-" if run.missing.any() else "-"  # a lone sample has no line
+        axes.plot(
+            *_thinned(run.times[:-1], usable), line, color="0.7", linewidth=0.7, markersize=2.5, label="measurement"
+        )
     style = "default" if panel.kind == "state" else "steps-post"
-    axes.plot(*_thinned(run.times, panel.values), color=COLOURS[panel.kind], drawstyle=style, label=panel.kind)
+    if panel.values.size:
+        axes.plot(*_thinned(run.times, panel.values), color=COLOURS[panel.kind], drawstyle=style, label=panel.kind)
+    if panel.companion:
+        kind, values = panel.companion
+        axes.plot(*_thinned(run.times[:-1], values), color=COLOURS[kind], linewidth=0.9, drawstyle=style, label=kind)
     axes.set_xlim(-0.01 * run.times[-1], 1.01 * run.times[-1])
     axes.locator_params(nbins=5)
-    if run.divergence and np.nanmax(np.abs(panel.values)) > 1e6 * max(1.0, abs(panel.values[0])):
+    if run.divergence and panel.values.size and np.nanmax(np.abs(panel.values)) > 1e6 * max(1.0, abs(panel.values[0])):
         axes.set_yscale("symlog", linscale=3)
         axes.yaxis.set_major_formatter("{x:g}")
         axes.locator_params("y", numticks=6)

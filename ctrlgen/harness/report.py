@@ -23,6 +23,8 @@ def report(run: Simulation, name: str) -> dict[str, Any]:
         "cost": run.cost,
         "final_state": run.states[-1].tolist(),
         "state_names": run.state_names,
+        "estimates": run.estimation and run.estimation.figures(),
+        "missing": dict(zip(run.measurement_names, run.missing.sum(axis=0).tolist(), strict=True)),
         "statuses": {code.name: count for code, count in run.status_counts.items()},
         "first_messages": {
             code.name: {"step": step, "message": message} for code, (step, message) in run.first_messages.items()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ctrlgen.harness.assessment import Verdict, Violation
+from ctrlgen.harness.estimation import Estimation
 from ctrlgen.program.interface import StatusCode
 
 # Steps with these statuses had no fresh result, or acted on parameters other than those given.
@@ -17,8 +18,11 @@ class Simulation:
 
     times: np.ndarray = field(repr=False)  # (T + 1,): seconds, or steps if `dt` is None
     states: np.ndarray = field(repr=False)  # (T + 1, nx), the true ones
-    measurements: np.ndarray = field(repr=False)  # (T, nx)
-    inputs: np.ndarray = field(repr=False)  # (T, nu)
+    measurements: np.ndarray = field(repr=False)  # (T, ny), NaN where missing
+    missing: np.ndarray = field(repr=False)  # (T, ny), as flagged to the controller
+    estimation: Estimation | None = field(repr=False)  # None without an estimator
+    inputs: np.ndarray = field(repr=False)  # (T, nu), as written
+    applied: np.ndarray = field(repr=False)  # (T, nu), by the actuator; each acts after the plant's delay
     parameters: dict[str, np.ndarray] = field(repr=False)  # (T + 1, ...) for each that the scenario sets
     statuses: np.ndarray = field(repr=False)  # (T,), values of StatusCode
     iterations: np.ndarray = field(repr=False)  # (T,)
@@ -34,6 +38,8 @@ class Simulation:
     divergence: str | None
     first_messages: dict[StatusCode, tuple[int, str]]  # of each status but OK, with its step
     state_names: tuple[str, ...]
+    measurement_names: tuple[str, ...]
+    measured_states: tuple[int | None, ...]  # for each measurement, the state that it is, if any
     input_names: tuple[str, ...]
     dt: float | None
     seed: int
@@ -44,6 +50,15 @@ class Simulation:
     @property
     def steps(self) -> int:
         return len(self.inputs)
+
+    @property
+    def estimates(self) -> np.ndarray:
+        """(T, entries): the state, then the estimated parameters. There are no entries without an estimator."""
+        return self.estimation.values if self.estimation else np.empty((self.steps, 0))
+
+    @property
+    def has_actuator_error(self) -> bool:
+        return not np.array_equal(self.applied, self.inputs, equal_nan=True)
 
     @property
     def cost(self) -> float | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ctrlgen.errors import SpecError
 from ctrlgen.harness import assessment
+from ctrlgen.harness.estimation import Estimation, state_difference
 from ctrlgen.harness.loop import Progress, Trace, run_loop
 from ctrlgen.harness.result import Simulation
 from ctrlgen.harness.tables import parameter_tables
@@ -59,12 +60,13 @@ def simulate(
 
 def check_scenario(controller: Controller, scenario: Scenario, values: dict[str, np.ndarray] | None = None) -> World:
     """Refuse a scenario that does not fit `controller`, or that starts where a formula or derivative is not finite."""
-    world = world_of(scenario, controller.model, controller.parameters)
+    world = world_of(scenario, controller)
     first = {name: table[0] for name, table in parameter_tables(world, scenario, 1).items()}
     for name, value in first.items():
         if not np.isfinite(value).all():
             raise SpecError(f"parameters['{name}'] is {value.tolist()} at time 0. Make its formula finite there.")
-    if message := controller.diagnose(scenario.initial_state, (values or {}) | first):
+    given = {name: value for name, value in first.items() if name not in (p.name for p in controller.estimated)}
+    if message := controller.diagnose(scenario.initial_state, (values or {}) | given):
         raise SpecError(f"The controller fails at the scenario's initial state: {message}")
     return world
 
@@ -96,11 +98,21 @@ def _restarted(built: Built) -> Iterator[dict[str, np.ndarray]]:
         restore()
 
 
+def _estimation(trace: Trace, controller: Controller, names: tuple[str, ...]) -> Estimation:
+    """What stands for a model's error has no true value, so only scheduled parameters are compared."""
+    world = trace.world
+    truths = [
+        p.column if p.name in world.schedules else np.full(p.symbol.numel(), np.nan) for p in controller.estimated
+    ]
+    truth = trace.along(ca.vertcat(world.model.state, *truths))[:-1]
+    return Estimation(names, trace.estimates, state_difference(world.model, trace.estimates, truth))
+
+
 @np.errstate(over="ignore", invalid="ignore")
 def _assess(trace: Trace, controller: Controller, built: Built, seed: int) -> Simulation:
-    model, world = controller.model, trace.world
+    model, world = trace.world.model, trace.world
     info = dict(zip(INFO_FIELDS, trace.info.T, strict=True))
-    rows = assessment.constraint_rows(model, controller.limits)
+    rows = assessment.constraint_rows(model, controller.limits) if controller.drives_plant else []
     stage_cost = getattr(controller, "stage_cost", None)
     ends = np.cumsum([parameter.symbol.numel() for parameter in world.scheduled], dtype=int)
     columns = np.split(trace.scheduled, ends, axis=1)
@@ -108,7 +120,10 @@ def _assess(trace: Trace, controller: Controller, built: Built, seed: int) -> Si
         times=trace.times,
         states=trace.states,
         measurements=trace.measurements,
+        missing=trace.missing,
+        estimation=_estimation(trace, controller, built.interface.estimates) if controller.estimator else None,
         inputs=trace.inputs,
+        applied=trace.applied,
         parameters={p.name: c.reshape(-1, *p.shape) for p, c in zip(world.scheduled, columns, strict=False)},
         statuses=info["status"],
         iterations=info["iterations"],
@@ -124,6 +139,8 @@ def _assess(trace: Trace, controller: Controller, built: Built, seed: int) -> Si
         divergence=assessment.divergence(trace),
         first_messages=trace.first_messages,
         state_names=model.state_names,
+        measurement_names=tuple(signal.name for signal in built.interface.measurements),
+        measured_states=world.measured_states,
         input_names=model.input_names,
         dt=model.dt,
         seed=seed,

@@ -40,6 +40,7 @@ def _rows(run: Simulation) -> list[tuple[str, str, str]]:
         rows.append(("Worst violation", _violation(run, run.violation), ""))
     if run.soft_violation:
         rows.append(("Worst soft one", _violation(run, run.soft_violation), ""))
+    rows += _estimation_rows(run)
     if counts := instruction_counts(run):
         text = f"median {counts['median']:,} a step, worst seen {counts['worst']:,} (instructions are not cycles)"
         rows.append(("Instructions", text, ""))
@@ -54,6 +55,17 @@ def _rows(run: Simulation) -> list[tuple[str, str, str]]:
         label, style = ("Pass", "green") if verdict.passed else ("FAIL", "red")
         rows.append((label, verdict_text(run, verdict), style))
     return rows if run.requirements else [*rows, ("Requirements", "none in the scenario", "")]
+
+
+def _estimation_rows(run: Simulation) -> list[tuple[str, str, str]]:
+    shares = zip(run.measurement_names, run.missing.mean(axis=0), strict=True)
+    absent = ", ".join(f"{name} at {100 * share:.3g}% of steps" for name, share in shares if share)
+    rows = [("Missing", absent, "")] if absent else []
+    for index, (name, figures) in enumerate(run.estimation.figures().items() if run.estimation else ()):
+        text = "error {rms_error:.3g} RMS, {final_error:.3g} at the end"
+        text = "ends at {final:.4g}" if math.isnan(figures["rms_error"]) else text
+        rows.append(("" if index else "Estimates", f"{name}: {text.format(**figures)}", ""))
+    return rows
 
 
 def verdict_text(run: Simulation, verdict: Verdict) -> str:

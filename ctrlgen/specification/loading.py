@@ -67,7 +67,7 @@ def load_specification(path: str | os.PathLike[str]) -> Specification:
             raise SpecError(f"controller must be a cg.MPC, cg.Feedback or the like, not {type(controller).__name__}.")
     with specification.blaming("scenario"):
         if specification.scenario is not None:
-            world_of(specification.scenario, controller.model, controller.parameters)
+            world_of(specification.scenario, controller)
     with specification.blaming("budget"):
         check_budget(specification.budget)
     return specification

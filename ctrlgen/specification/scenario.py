@@ -27,6 +27,10 @@ class Scenario:
     `disturbance` is added to the state after each step and `noise` to each measurement. `parameters` maps names or
     symbols of parameters to their values. Each is a constant, an array with one row a step, an expression of
     `cg.time` and the state, `cg.Uniform` or `cg.Normal`. A bare comparison in `requirements` must always hold.
+
+    `initial_input` has acted before the run. `actuator` is what is applied in place of the input that was written.
+    With an estimator, a measurement is missing where `missing` is positive, and between the samples of a sensor that
+    `sample_every` maps to a number of steps.
     """
 
     initial_state: Any
@@ -37,6 +41,10 @@ class Scenario:
     parameters: Any = None
     seed: int = 0
     requirements: Any = ()
+    initial_input: Any = None
+    actuator: Any = None
+    missing: Any = None
+    sample_every: Any = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.plant, Model | None):
@@ -46,13 +54,17 @@ class Scenario:
         steps = checks.count(self.steps, "steps", 1, MAX_STEPS)
         if isinstance(self.seed, int) and self.seed > MAX_SEED:
             raise SpecError("seed is too large. Choose one below 2**64.")
-        for field in ("disturbance", "noise"):
+        for field in ("disturbance", "noise", "actuator", "missing"):
             if getattr(self, field) is not None:
-                vars(self)[field] = schedule = read_schedule(getattr(self, field), field)
-                fit_schedule(schedule, state.shape, steps, f"{field} (one entry a state)")
+                vars(self)[field] = read_schedule(getattr(self, field), field)
+        if self.disturbance is not None:
+            fit_schedule(self.disturbance, state.shape, steps, "disturbance (one entry a state)")
+        if self.initial_input is not None:
+            vars(self)["initial_input"] = frozen(checks.array(self.initial_input, "initial_input"))
         vars(self).update(
             initial_state=frozen(state),
             steps=steps,
+            sample_every=MappingProxyType(_read_sample_every(self.sample_every)),
             parameters=MappingProxyType(_read_parameters(self.parameters, steps)),
             seed=checks.count(self.seed, "seed", 0, MAX_SEED),
             requirements=tuple(r if isinstance(r, Requirement) else always(r) for r in as_tuple(self.requirements)),
@@ -61,6 +73,13 @@ class Scenario:
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed."""
         return dataclasses.replace(self, **changes)
+
+
+def _read_sample_every(given: Any) -> dict[str, int]:
+    given = {} if given is None else given
+    if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
+        raise SpecError("sample_every must map a measurement's name to its steps. Write sample_every={'name': 10}.")
+    return {name: checks.count(steps, f"sample_every['{name}']", 1, MAX_STEPS) for name, steps in given.items()}
 
 
 def _read_parameters(given: Any, steps: int) -> dict[str, Schedule]:

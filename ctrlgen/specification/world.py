@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import casadi as ca
 import numpy as np
@@ -16,6 +16,9 @@ from ctrlgen.specification.scenario import Scenario
 from ctrlgen.specification.schedules import Schedule, fit_schedule, time
 from ctrlgen.symbolic import entries, stack
 
+if TYPE_CHECKING:
+    from ctrlgen.methods.controller import Controller
+
 MAX_RECORDED = 100_000_000  # steps times the values of each
 
 
@@ -25,8 +28,16 @@ class World:
 
     model: Model
     next_state: ca.SX  # of the true plant
+    delay: int  # of the true plant, in periods
+    initial_input: np.ndarray
+    actuator: Schedule | None
     disturbance: Schedule
+    output: ca.SX  # the measurement without its noise
+    measured_states: tuple[int | None, ...]  # for each entry of it, the state that it is, if any
+    wrapped: tuple[int, ...]  # the entries that are angles
     noise: Schedule
+    missing: Schedule | None
+    sample_every: np.ndarray  # steps, for each entry
     parameters: tuple[DeclaredParameter, ...]  # the controller's and the scenario's own
     schedules: dict[str, Schedule]
     requirements: tuple[Requirement, ...]
@@ -35,10 +46,26 @@ class World:
     def scheduled(self) -> tuple[DeclaredParameter, ...]:
         return tuple(parameter for parameter in self.parameters if parameter.name in self.schedules)
 
+    @property
+    def scheduled_symbols(self) -> ca.SX:
+        return stack([parameter.column for parameter in self.scheduled])
 
-def world_of(scenario: Scenario, model: Model, controller_parameters: Sequence[DeclaredParameter]) -> World:
+    def with_held(self, formula: ca.SX, held: dict[str, np.ndarray]) -> ca.SX:
+        """`formula` with numbers for the parameters in `held`."""
+        symbols = stack([parameter.column for parameter in self.parameters if parameter.name in held])
+        values = [held[parameter.name] for parameter in self.parameters if parameter.name in held]
+        return ca.substitute(formula, symbols, ca.SX(np.concatenate(values))) if values else formula
+
+
+def plant_model(controller: "Controller") -> Model:
+    """The plant as the controller knows it. An estimator that stands alone only watches one."""
+    return controller.estimator.model if controller.estimator and not controller.drives_plant else controller.model
+
+
+def world_of(scenario: Scenario, controller: "Controller") -> World:
     if not isinstance(scenario, Scenario):
         raise SpecError(f"scenario must be a cg.Scenario, not {type(scenario).__name__}.")
+    model, output = plant_model(controller), controller.output
     plant = scenario.plant or model
     _check_plant(plant, model)
     if scenario.initial_state.size != model.nx:
@@ -47,10 +74,12 @@ def world_of(scenario: Scenario, model: Model, controller_parameters: Sequence[D
             f"{', '.join(model.state_names)}."
         )
 
-    def restated(value: ca.SX, field: str, with_input: bool) -> ca.SX:
+    def restated(value: ca.SX, field: str, with_input: bool, with_rate: bool = False) -> ca.SX:
         value = ca.substitute(value, plant.signals, model.signals)
+        value = ca.substitute(value, plant.input_rate, model.input_rate) if with_rate else value
+        allowed = [time, model.state] + [model.input] * with_input + [model.input_rate] * with_rate
         kinds = "cg.time, states, inputs and parameters" if with_input else "cg.time, states and parameters"
-        require_declared(value, field, ca.vertcat(time, model.signals if with_input else model.state), kinds)
+        require_declared(value, field, stack(allowed), kinds)
         return value
 
     def fitted(schedule: Schedule | None, shape: tuple[int, ...], field: str, with_input: bool = False) -> Schedule:
@@ -59,20 +88,27 @@ def world_of(scenario: Scenario, model: Model, controller_parameters: Sequence[D
 
     next_state = restated(plant.next_state, "plant", with_input=True)
     disturbance = fitted(scenario.disturbance, (model.nx,), "disturbance", with_input=True)
-    noise = fitted(scenario.noise, (model.nx,), "noise")
+    noise = fitted(scenario.noise, (output.numel(),), "noise (one entry a measurement)")
+    missing = actuator = None
+    if scenario.missing is not None:
+        missing = fitted(scenario.missing, (output.numel(),), "missing (one entry a measurement)")
+    if scenario.actuator is not None:
+        actuator = fitted(scenario.actuator, (model.nu,), "actuator (one entry an input)", with_input=True)
     requirements = tuple(
         dataclasses.replace(
             requirement,
             **{
-                part: restated(getattr(requirement, part), f"requirements[{index}]", with_input=True)
+                part: restated(getattr(requirement, part), f"requirements[{index}]", with_input=True, with_rate=True)
                 for part in ("comparison", "margin", "leaves")
             },
         )
         for index, requirement in enumerate(scenario.requirements)
     )
-    formulas = [value for value in (next_state, disturbance, noise) if isinstance(value, ca.SX)]
+    formulas = [
+        value for value in (next_state, disturbance, output, noise, missing, actuator) if isinstance(value, ca.SX)
+    ]
     formulas += [requirement.comparison for requirement in requirements]
-    parameters = {p.name: p for p in parameters_in(formulas + [p.symbol for p in controller_parameters])}
+    parameters = {p.name: p for p in parameters_in(formulas + [p.symbol for p in controller.parameters])}
 
     schedules = {}
     for name, schedule in scenario.parameters.items():
@@ -84,10 +120,51 @@ def world_of(scenario: Scenario, model: Model, controller_parameters: Sequence[D
         schedules[name] = fitted(schedule, parameters[name].shape, f"parameters['{name}']")
         _check_parameter_formula(schedules[name], parameters[name], model)
 
-    world = World(model, next_state, disturbance, noise, tuple(parameters.values()), schedules, requirements)
-    width = 2 * model.nx + model.nu + stack([parameter.column for parameter in world.scheduled]).numel()
+    positions = {symbol.element_hash(): index for index, symbol in enumerate(entries(model.state))}
+    measured = tuple(positions.get(entry.element_hash()) for entry in entries(output))
+    world = World(
+        model=model,
+        next_state=next_state,
+        delay=plant.delay_steps,
+        initial_input=_initial_input(scenario, controller),
+        actuator=actuator,
+        disturbance=disturbance,
+        output=output,
+        measured_states=measured,
+        wrapped=tuple(index for index, state in enumerate(measured) if state in model.angles + plant.angles),
+        noise=noise,
+        missing=missing,
+        sample_every=_sample_every(scenario, controller),
+        parameters=tuple(parameters.values()),
+        schedules=schedules,
+        requirements=requirements,
+    )
+    width = model.nx + output.numel() + model.nu * (1 + (actuator is not None)) + world.scheduled_symbols.numel()
+    width += stack([model.state, *(p.column for p in controller.estimated)]).numel() if controller.estimator else 0
     checks.within_limit(scenario.steps * width, MAX_RECORDED, f"steps times the {width} values recorded at each")
     return world
+
+
+def _initial_input(scenario: Scenario, controller: "Controller") -> np.ndarray:
+    size = plant_model(controller).nu
+    if scenario.initial_input is None:
+        return controller.first_input if controller.drives_plant else np.zeros(size)
+    values = checks.array(scenario.initial_input, "initial_input (one entry an input)", size)
+    if np.any(np.abs(values) > checks.PLAUSIBLE):
+        raise SpecError(f"initial_input is beyond {checks.PLAUSIBLE:g}. Use a smaller unit.")
+    return values
+
+
+def _sample_every(scenario: Scenario, controller: "Controller") -> np.ndarray:
+    if controller.estimator is None and (scenario.sample_every or scenario.missing is not None):
+        raise SpecError(
+            "missing and sample_every need an estimator: without one the controller needs the whole state at every "
+            "step. Add estimator=cg.EKF(...), or remove them."
+        )
+    names = controller.estimator.output_names if controller.estimator else controller.model.state_names
+    if unknown := [name for name in scenario.sample_every if name not in names]:
+        raise SpecError(f"sample_every names '{unknown[0]}', but the measurements are: {', '.join(names)}.")
+    return np.array([scenario.sample_every.get(name, 1) for name in names])
 
 
 def _check_plant(plant: Model, model: Model) -> None:

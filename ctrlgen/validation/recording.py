@@ -75,7 +75,7 @@ class Recording:
 
 
 def record_run(controller: Controller, scenario: Scenario, run: Simulation) -> Recording:
-    world = world_of(scenario, controller.model, controller.parameters)
+    world = world_of(scenario, controller)
     previews = parameter_tables(world, scenario, run.steps + 1 + (controller.planning_horizon or 0))
     tables = {
         p.name: previews[p.name].reshape(-1, *p.shape) if p.per_stage else run.parameters[p.name]
