@@ -42,6 +42,18 @@ class Problem:
         return [np.random.default_rng(seed).uniform(-DISTURBANCE, DISTURBANCE, self.calm().shape) for seed in SEEDS]
 
 
+def _beyond_the_peers(controller: cg.MPC) -> list[str]:
+    """Every solver gets the plain state, and one model step a stage. Anything else would not be the same problem."""
+    features = {
+        "an estimator": controller.estimator,
+        "an augmentation": controller.augmentation,
+        "an input delay": controller.model.delay_steps,
+        "input rates": controller.problem.remembered_inputs,
+        "stages longer than a period": controller.problem.stage_periods,
+    }
+    return [name for name, value in features.items() if value]
+
+
 def load_problem(name_or_path: str) -> Problem:
     path = ROOT / "problems" / f"{name_or_path}.py" if name_or_path in SUITE else Path(name_or_path).resolve()
     if not path.is_file():
@@ -49,5 +61,7 @@ def load_problem(name_or_path: str) -> Problem:
     specification = load_specification(path)
     if not isinstance(specification.controller, cg.MPC) or specification.scenario is None:
         raise Unsupported(f"{path} must define an MPC as `controller`, and a `scenario` with its initial state")
+    if features := _beyond_the_peers(specification.controller):
+        raise Unsupported(f"{path} has {', '.join(features)}, which the other solvers are not given")
     x0 = np.array(specification.scenario.initial_state, dtype=float).ravel()
     return Problem(specification.name, path, specification.controller, x0)

@@ -67,6 +67,14 @@ def tracker():
     return controller, cg.Scenario([0.3, 0.0], 60, parameters=schedules)
 
 
+@pytest.fixture(scope="module")
+def car():
+    """A rate limit, a delay and a preview over stages of two lengths, with an actuator that falls short."""
+    specification = load_specification(TESTS.parent / "problems/car.py")
+    controller = specification.controller
+    return controller, specification.scenario.replace(actuator=0.9 * controller.model.input, initial_input=0.02)
+
+
 def write(problem, folder, package=None, **options):
     return generate_package(problem[0], folder, package, "law", scenario=problem[1], **options)
 
@@ -244,6 +252,23 @@ def test_the_self_test_sees_a_wrong_gain_in_a_loop_that_mostly_saturates(tmp_pat
     source = (tmp_path / "law.c").read_text()
     (tmp_path / "law.c").write_text(source.replace("15.0f", "15.3f"))
     assert self_test(tmp_path)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "passes"),
+    [
+        ("law.c", "", "", 1),
+        ("law.c", "note_applied(&controller->memory, input);", "(void)controller;", 0),
+        ("law_selftest.c", "(size_t)periods_ahead[k]", "k", 0),
+    ],
+    ids=["as generated", "the applied input is ignored", "the preview has one row a period"],
+)
+def test_the_self_test_gives_the_applied_input_and_the_preview(car, tmp_path, file, old, new, passes):
+    write(car, tmp_path, self_test=True, target="generic")
+    source = (tmp_path / file).read_text()
+    assert old in source
+    (tmp_path / file).write_text(source.replace(old, new))
+    assert self_test(tmp_path)[0] == passes
 
 
 def test_a_scenario_of_one_step_is_enough(tmp_path):

@@ -16,7 +16,7 @@ from ctrlgen import pipeline
 from ctrlgen.cli import main
 from ctrlgen.specification.loading import load_specification
 from ctrlgen.validation.obstacles import planes
-from ctrlgen.validation.recording import Recording
+from ctrlgen.validation.recording import record_run
 
 PROBLEMS = Path(__file__).parents[1] / "problems"
 x, u = ca.SX.sym("x", 2), ca.SX.sym("u")
@@ -217,9 +217,68 @@ def test_an_obstacle_is_sliced_at_its_closest_approach():
     ball = ca.sumsqr(position - ca.DM([1, 0.5, 1])) >= radius**2
     controller = cg.MPC(cg.Model(position, velocity, ode=velocity, dt=1), 2, ca.sumsqr(velocity), constraints=[ball])
     states = np.linspace([0, 0.1, 0], [2, 0.3, 2], 21)
-    recording = Recording(controller, states, np.zeros((21, 3)), np.zeros(21), {"radius": np.full(21, 0.5)})
+    scenario = cg.Scenario(states[0], 21, parameters={radius: 0.5})
+    recording = record_run(controller, scenario, cg.simulate(controller, scenario))
     (plane,) = planes(recording, states)
     (region,) = plane.regions
     assert (plane.states, plane.is_slice, region.step) == ((0, 2), True, 10)
     area = (region.values > 0).mean() * np.ptp(plane.x) * np.ptp(plane.y)
     assert area == pytest.approx(np.pi * (0.5**2 - 0.3**2), rel=0.05)
+
+
+LATE = cg.Model(x, u, ode=MODEL.ode, dt=0.1, input_delay=0.2)
+total, wind = ca.SX.sym("total"), cg.Parameter("wind", 0.0, per_stage=True)
+SLOW = {
+    "constraints": [ca.fabs(u) <= 2, ca.fabs(LATE.input_rate) <= 4],
+    "augmentation": cg.Augmentation(u + total, [cg.Memory(total, total - 0.01 * x[0])]),
+    "plausible": [ca.fabs(x) <= 10],
+    "fallback": 2,
+}
+SLOW_LAW = LAW.replace(model=LATE, **SLOW)
+SLOW_MPC = MPC.replace(
+    model=LATE.changed(ode=LATE.ode + wind, next_state=cg.Model(x, u, ode=LATE.ode + wind, dt=0.1).next_state),
+    stage_periods=[1] * 4 + [2] * 4,
+    **SLOW,
+)
+WEAK_ACTUATOR = cg.Scenario([0.5, 0], steps=60, initial_input=0.3, actuator=0.9 * u)
+WINDY = WEAK_ACTUATOR.replace(parameters={wind: 0.2 * ca.sin(3 * cg.time)})
+
+
+@pytest.mark.parametrize("precision", ["float64", "float32"])
+@pytest.mark.parametrize(
+    ("controller", "scenario"),
+    [
+        (SLOW_LAW, WEAK_ACTUATOR),
+        (SLOW_LAW, None),
+        (SLOW_MPC, WINDY),
+        (SLOW_MPC.replace(augmentation=None), WINDY),
+        (SLOW_MPC.replace(augmentation=None), None),
+    ],
+)
+def test_rates_delay_and_augmentations_raise_no_false_alarm(controller, scenario, precision):
+    validation = cg.validate(controller, scenario, precision=precision)
+    assert validation.ok, validation.failures
+    assert not {"kernels", "reference", "bad values"} & set(validation.unchecked)
+
+
+@pytest.mark.parametrize(("controller", "scenario"), [(SLOW_LAW, WEAK_ACTUATOR), (SLOW_MPC, WINDY)])
+@pytest.mark.parametrize(
+    ("pattern", "replacement"),
+    [
+        (r"k < DELAY; \+\+k\) \{\s*pass_period", "k < 1; ++k) { pass_period"),
+        (r"note_applied\(&controller->memory, input\);", ""),
+    ],
+)
+def test_a_wrong_prediction_or_an_ignored_applied_input_is_named(plant, controller, scenario, pattern, replacement):
+    plant(pattern, replacement)
+    assert "reference" in failed(cg.validate(controller, scenario))
+
+
+def test_a_skipped_augmentation_is_named(plant):
+    plant(r"!apply_augmentation\(m, w, state, next\)", "0 && !apply_augmentation(m, w, state, next)")
+    assert "departs from CasADi" in failed(cg.validate(SLOW_LAW, WEAK_ACTUATOR))["reference"]
+
+
+def test_a_fallback_that_breaks_a_rate_limit_is_named(plant):
+    plant(r"make_legal\(m, w, next\);", "if (info->missed <= MAX_MISSED) { make_legal(m, w, next); }")
+    assert "outside what its rate limits allow" in failed(cg.validate(SLOW_LAW, WEAK_ACTUATOR))["bad values"]

@@ -8,6 +8,7 @@ import casadi as ca
 import numpy as np
 
 from ctrlgen.harness.tables import tabulate
+from ctrlgen.specification.rotations import wrap
 from ctrlgen.specification.scenario import Scenario
 from ctrlgen.specification.schedules import Schedule, time
 from ctrlgen.specification.world import World
@@ -47,7 +48,7 @@ class Plant:
             ]
         )
         noisy = entries(world.output + formula_of(world.noise, ny, "noise"))
-        measurement = [ca.remainder(y, 2 * np.pi) if i in world.wrapped else y for i, y in enumerate(noisy)]
+        measurement = [wrap(y) if i in world.wrapped else y for i, y in enumerate(noisy)]
         lost = ca.SX(0, 1) if world.missing is None else formula_of(world.missing, ny, "missing") > 0
         sensed = ca.vertcat(scheduled, *measurement, lost, ca.logic_all(ca.fabs(model.state) <= sys.float_info.max))
         following = world.next_state + formula_of(world.disturbance, model.nx, "disturbance")

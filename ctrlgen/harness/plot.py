@@ -31,7 +31,7 @@ MARKS = {
 }
 
 COLOURS = {"state": "#1f63a8", "input": "#1a8a5a", "parameter": "#7a4fa8", "cost": "#b3541e"}
-COLOURS |= {"measurement": "#707070", "estimate": "#e07b00", "applied": "#222222"}
+COLOURS |= {"measurement": "#9a9a9a", "estimate": "#e07b00", "applied": "#222222"}
 BAND_COLOURS = ("white", "#e8c400", "#f07818", "#e377c2", "#8c564b", "#d62728", "#7f7f7f")  # by status
 _STYLE = {
     "text.parse_math": False,
@@ -141,7 +141,12 @@ def _draw_signal(axes: "Axes", run: Simulation, panel: Panel) -> None:
         usable = np.where(np.isin(run.statuses, FAILING), np.nan, panel.measured)
         line = ".-" if run.missing.any() else "-"  # a lone sample has no line
         axes.plot(
-            *_thinned(run.times[:-1], usable), line, color="0.7", linewidth=0.7, markersize=2.5, label="measurement"
+            *_thinned(run.times[:-1], usable),
+            line,
+            color=COLOURS["measurement"],
+            linewidth=0.7,
+            markersize=2.5,
+            label="measurement",
         )
     style = "default" if panel.kind == "state" else "steps-post"
     if panel.values.size:

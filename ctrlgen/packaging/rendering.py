@@ -7,7 +7,7 @@ from typing import Any, cast
 from ctrlgen.errors import SpecError, SpecWarning
 from ctrlgen.methods.controller import Controller
 from ctrlgen.packaging.editable import UNSEALED
-from ctrlgen.packaging.golden import record
+from ctrlgen.packaging.golden import reads_applied, record
 from ctrlgen.packaging.layouts import BARE, LAYOUTS, Layout
 from ctrlgen.packaging.self_test import render_self_test
 from ctrlgen.pipeline import build, render_c
@@ -72,6 +72,9 @@ def render_package(
         "sources": [f"{layout.sources}/{file}" for file in files if file.endswith(".c")],
         "self_test": self_test,
         "plans": interface.horizon is not None,
+        "estimates": bool(interface.estimates),
+        "drives_plant": controller.drives_plant,
+        "applied": [comment(name) for name in interface.applied] if reads_applied(controller) else [],
         "periodic": interface.period is not None,
         "measurements": distinct_identifiers(signal.name for signal in interface.measurements),
         "inputs": distinct_identifiers(signal.name for signal in interface.inputs),

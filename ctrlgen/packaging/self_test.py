@@ -26,14 +26,14 @@ def render_self_test(
         texts = (", ".join(number(float(value), precision) for value in row) for row in values)
         return ["\n     ".join(textwrap.wrap(text, 112)) for text in texts]
 
-    tables, offset = [], 0
+    samples, tables, offset = golden.samples, [], 0
     for field in interface.parameters:
-        if (table := golden.parameters.get(field.name)) is not None:
+        if (table := samples.parameters.get(field.name)) is not None:
             tables.append(
                 {
                     "label": comment(field.name),
                     "offset": offset,
-                    "size": field.default.size,
+                    "is_preview": field.per_stage,
                     "stretch": table.shape[1],
                     "width": table.shape[2],
                     "rows": rows(np.vstack(list(table))),
@@ -54,17 +54,21 @@ def render_self_test(
         "horizon": interface.horizon,
         "sizes": (len(interface.measurements), len(interface.inputs)),
         "parameter_values": offset,
-        "samples": len(golden.steps),
+        "samples": len(samples.steps),
         "stretch": golden.length,
         "spoiled": SPOILED,
-        "starts": ", ".join(map(str, golden.steps[:: golden.length])),
+        "starts": ", ".join(map(str, samples.steps[:: golden.length])),
         "active": golden.active,
         "least_tolerance": f"{100 * RELATIVE_TOLERANCE[precision]:.2g}%",
         "most_tolerance": f"{100 * widest.max():.4g}%",
         "bits": limits.bits,
         "exponent_mask": f"0x{(2**limits.nexp - 1) << limits.nmant:x}u",
         "nan": f"0x{(2 ** (limits.nexp + 1) - 1) << limits.nmant - 1:x}u",
-        "measurements": rows(golden.measurements),
+        "measurements": rows(samples.measurements),
+        "missing": [] if samples.missing is None else [", ".join(map(str, row)) for row in samples.missing.astype(int)],
+        "applied": [] if samples.applied is None else rows(samples.applied),
+        "plant_inputs": len(interface.applied),
+        "preview_steps": textwrap.wrap(", ".join(map(str, golden.preview_steps)), 112),
         "inputs": rows(golden.inputs),
         "tolerances": rows(np.vectorize(lambda value: float(f"{value:.3g}"))(golden.tolerances)),
         "statuses": textwrap.wrap(", ".join(f"0x{mask:02x}" for mask in golden.statuses), 112),

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import casadi as ca
 import numpy as np
 
 from ctrlgen.validation.recording import Recording
@@ -28,17 +27,17 @@ class Gap(NamedTuple):
 
 
 def largest_gap(recording: Recording, found: np.ndarray, expected: np.ndarray) -> Gap:
-    ranges = _ranges(recording, np.vstack([recording.inputs, expected]))
+    ranges = _ranges(recording, np.vstack([recording.written, expected]))
     shares = np.nan_to_num(np.abs(found - expected) / ranges, nan=np.inf, posinf=np.inf)
     row, column = map(int, np.unravel_index(np.argmax(shares), shares.shape))
-    name = recording.controller.model.input_names[column]
+    name = recording.controller.interface().inputs[column].name
     return Gap(float(shares[row, column]), name, row, float(found[row, column]), float(expected[row, column]))
 
 
 def _ranges(recording: Recording, inputs: np.ndarray) -> np.ndarray:
     """How far each input moves, and at least 1% of its size. One that the run leaves idle takes its bounds, or 1."""
-    limits = recording.controller.limits
-    widths = recording.value_at(0, ca.SX(limits.input_upper - limits.input_lower))
+    lower, upper = recording.limits_at(0)[:2]
+    widths = upper - lower
     ranges = np.fmax(np.ptp(inputs, axis=0), 0.01 * np.abs(inputs).max(axis=0))
     is_idle = np.abs(inputs[len(recording) :]).max(axis=0) <= 1e-9 * max(1, ranges.max())
     return np.where(is_idle, np.fmax(ranges, np.where(np.isfinite(widths) & (widths > 0), widths, 1)), ranges)

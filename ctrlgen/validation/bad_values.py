@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import casadi as ca
 import numpy as np
 
 from ctrlgen.harness.loop import Progress
@@ -25,8 +24,8 @@ def check_bad_values(built: Built, native: Built, recording: Recording, progress
     if not good.size:
         return not_checked(NAME, "No step succeeded, so there is no good sample to recover at.")
     settled, first = int(good[-1]), int(good[0])  # a settled loop is the cheapest to restart
-    trial = _Trial(built, recording, settled if np.abs(recording.measurements[settled]).max() < _SPIKE else first)
-    faults = [*trial.bad_measurements(progress), *trial.bad_parameters(progress)]
+    trial = _Trial(built, recording, settled if np.abs(recording.whole_measurement(settled)).max() < _SPIKE else first)
+    faults = [*trial.missing_measurements(progress), *trial.bad_measurements(progress), *trial.bad_parameters(progress)]
     spiked = _Trial(native, recording, first)
     faults += spiked.spikes(progress)
     outage_faults, outage = _Trial(built, recording, first).outage()
@@ -36,6 +35,7 @@ def check_bad_values(built: Built, native: Built, recording: Recording, progress
         NAME,
         faults + outage_faults,
         f"NaN, Inf and 1e30 in each {signals} are reported and give a legal input. The next good step recovers.",
+        *["A NaN behind a missing flag is not read, and the flag lasts one step."] * bool(built.interface.estimates),
         f"After a huge but plausible measurement{where} it recovers at the next good step.",
         outage,
     )
@@ -45,13 +45,21 @@ class _Trial:
     """A controller at one step of the recording. Each method yields what went wrong."""
 
     def __init__(self, built: Built, recording: Recording, step: int) -> None:
-        self.built, self.measurement, self.interface = built, recording.measurements[step], built.interface
-        limits = built.controller.limits
-        lower, upper = np.split(recording.value_at(step, ca.vertcat(limits.input_lower, limits.input_upper)), 2)
-        margin = 8 * float(np.finfo(built.precision).eps)  # a bound may be computed from parameters
-        self.lower, self.upper = lower - margin * np.abs(lower), upper + margin * np.abs(upper)
+        self.built, self.measurement, self.interface = built, recording.whole_measurement(step), built.interface
+        self.limits = recording.limits_at(step)
         recording.start(built, step)
-        self.applied = built.step(self.measurement)
+        self.written = built.step(recording.measurements[step])
+
+    def missing_measurements(self, progress: Progress) -> Iterator[str]:
+        for index, signal in enumerate(self.interface.measurements if self.interface.estimates else ()):
+            progress(f"Withholding the measurement {signal.name}")
+            what, spoiled = f"NaN behind the missing flag of '{signal.name}'", self._with(index, np.nan)
+            self.built.set_missing(np.isnan(spoiled))
+            yield from self._legal(spoiled, what)
+            if self.built.status.code in FAILING:
+                yield f"With {what}, the step fails: {self.built.status}"
+            yield from self._refused(spoiled, f"NaN in '{signal.name}' a step after its flag", index)
+            yield from self._recovered(f"a missing '{signal.name}'")
 
     def bad_measurements(self, progress: Progress) -> Iterator[str]:
         for index, signal in enumerate(self.interface.measurements):
@@ -89,10 +97,14 @@ class _Trial:
         faults = [fault for _ in range(allowed + 1) for fault in self._refused(self._with(0, np.nan), "lasting NaN", 0)]
         if self.built.status.code is not StatusCode.FALLBACK:
             faults.append(f"After {allowed + 1} missed steps the status is {self.built.status.name}, not FALLBACK.")
-        values = ", ".join(f"{value:.4g}" for value in self.applied)
+        values = ", ".join(f"{value:.4g}" for value in self.written)
         action = f"writes the fallback ({values})."
+        if np.isfinite(self.limits[2:]).any():
+            action = f"moves to the fallback ({self.interface.fallback}) within the rate limits."
         if self.interface.fallback is None:
             action = f"holds the last input ({values} here), as no fallback is declared."
+        if not self.built.controller.drives_plant:
+            action = "reports FALLBACK."
         return [*faults, *self._recovered("the fallback")], f"After more than {allowed} missed steps it {action}"
 
     def _with(self, index: int, value: float) -> np.ndarray:
@@ -101,10 +113,17 @@ class _Trial:
         return measurement
 
     def _legal(self, measurement: np.ndarray, what: str) -> Iterator[str]:
-        self.applied = self.built.step(measurement)
-        for signal, value, low, high in zip(self.interface.inputs, self.applied, self.lower, self.upper, strict=True):
-            if not (np.isfinite(value) and low <= value <= high):
-                yield f"With {what}, '{signal.name}' is {value:g}, outside {low:g} to {high:g}."
+        last, self.written = self.written.astype(float), self.built.step(measurement)
+        lower, upper = self.limits[:2]
+        reach = np.clip(last + self.limits[2:], lower, upper)  # bounds win over rate limits
+        margin = 8 * float(np.finfo(self.built.precision).eps)  # a limit may be computed from parameters
+        for index, (signal, value) in enumerate(zip(self.interface.inputs, self.written, strict=True)):
+            for kind, (low, high) in (("", self.limits[:2, index]), ("what its rate limits allow, ", reach[:, index])):
+                if not (np.isfinite(value) and low - margin * abs(low) <= value <= high + margin * abs(high)):
+                    yield f"With {what}, '{signal.name}' is {value:g}, outside {kind}{low:g} to {high:g}."
+                    break
+        if self.interface.estimates and not np.isfinite(self.built.estimate).all():
+            yield f"With {what}, the estimate is not finite."
 
     def _refused(self, measurement: np.ndarray, what: str, culprit: int) -> Iterator[str]:
         yield from self._legal(measurement, what)

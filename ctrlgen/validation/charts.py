@@ -24,7 +24,7 @@ class Chart(NamedTuple):
 
 
 def charts(validation: Validation, run: Simulation) -> dict[str, list[Chart]]:
-    """By section: plane, cost, state, input and parameter. Empty ones are left out."""
+    """By section: plane, cost, state, measurement, input and parameter. Empty ones are left out."""
     with plot_style():
         sections = {"plane": [_plane_chart(run, plane) for plane in planes(validation.recording, run.states)]}
         for panel in [*_cost_panels(validation, run), *signal_panels(run)]:

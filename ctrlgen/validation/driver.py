@@ -50,7 +50,7 @@ def validate(
 
     if scenario is None:
         run, recording = None, record_one_step(built)
-        absent = f"There is none. The other checks use the state {recording.measurements[0].tolist()}."
+        absent = f"There is none. The other checks use the measurement {recording.measurements[0].tolist()}."
         closed_loop = [not_checked(precision_check.NAME, "It needs a scenario."), not_checked("scenario", absent)]
     else:
         run = simulate(built, scenario, progress=progress)

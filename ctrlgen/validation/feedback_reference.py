@@ -1,10 +1,11 @@
-"""A feedback law's inputs against CasADi's evaluation of the law, its limits and its memory."""
+"""A feedback law's inputs against CasADi's evaluation of the law, its augmentation, their memory and the limits."""
 
 import casadi as ca
 import numpy as np
 
 from ctrlgen.harness.loop import Progress
 from ctrlgen.methods.feedback import Feedback
+from ctrlgen.methods.law import Augmentation
 from ctrlgen.program.interface import StatusCode
 from ctrlgen.runtime.binding import Built
 from ctrlgen.symbolic import stack
@@ -17,24 +18,40 @@ def check_law(
 ) -> tuple[list[str], list[str]]:
     """Up to the first step that had bad data, or where the law is not finite."""
     progress("Evaluating the law with CasADi")
-    limits, items = controller.limits, controller.memory
-    remembered, update = stack([item.symbol for item in items]), stack([item.update for item in items])
-    clamped = ca.fmin(ca.fmax(controller.law, limits.input_lower), limits.input_upper)
-    law = ca.Function("law", [recording.symbols, remembered], [ca.vertcat(controller.law, clamped, update)])
-    memory, nu = np.concatenate([np.zeros(0), *(item.initial for item in items)]), controller.model.nu
-    with np.errstate(over="ignore"):
-        points = recording.points().astype(built.precision).astype(float)  # as the C received them
-    expected = []
-    for point, status in zip(points, recording.statuses, strict=True):
-        values = law(point, memory).full().ravel()
-        if status in (StatusCode.BAD_INPUT, StatusCode.FALLBACK) or not np.isfinite(values).all():
+    laws = [Augmentation(controller.law, controller.memory), *filter(None, [controller.augmentation])]
+    step_of, nx, nu = _step(controller, laws, recording.symbols), controller.model.nx, controller.model.nu
+    memory, points, expected = np.concatenate([law.initial for law in laws]), recording.points(), []
+    for step, (point, status) in enumerate(zip(points, recording.statuses, strict=True)):
+        if controller.model.delay_steps:
+            point[:nx] = recording.predicted(step)
+        point[nx : nx + nu] = recording.applied[step]
+        with np.errstate(over="ignore"):
+            given = point.astype(built.precision).astype(float)  # as the C received it
+        written, memory, unclamped = (value.full().ravel() for value in step_of(given, memory))
+        if status in (StatusCode.BAD_INPUT, StatusCode.FALLBACK) or not np.isfinite([*memory, *unclamped]).all():
             break
-        expected.append(values[nu : 2 * nu])
-        memory = values[2 * nu :]
+        expected.append(written)
     if not expected:
         return [], []
-    gap = largest_gap(recording, recording.inputs[: len(expected)], np.array(expected))
+    gap = largest_gap(recording, recording.written[: len(expected)], np.array(expected))
     if gap.share > TOLERANCES[built.precision]:
         return [f"At step {gap.row:,}, the C departs from CasADi's evaluation of the law: {gap}."], []
     steps = f"{len(expected):,} step{'s' if len(expected) > 1 else ''}"
     return [], [f"Over {steps}, inputs match CasADi's evaluation of the law to {gap.percent} of their range."]
+
+
+def _step(controller: Feedback, laws: list[Augmentation], symbols: ca.SX) -> ca.Function:
+    """(`symbols` with the last applied input, memory) -> (input, next memory, each law before the limits)."""
+    model, limits = controller.model, controller.limits
+    result = last = model.input
+    updates, results = [], []
+    for law in laws:
+        result = ca.substitute(law.law, model.input, result)
+        slewed = ca.fmin(
+            ca.fmax(result, last + model.period * limits.rate_lower), last + model.period * limits.rate_upper
+        )
+        written = ca.fmin(ca.fmax(slewed, limits.input_lower), limits.input_upper)
+        updates.append(ca.substitute(law.update, model.input, written))
+        results.append(result)
+    remembered = stack([law.remembered for law in laws])
+    return ca.Function("law", [symbols, remembered], [written, stack(updates), stack(results)])

@@ -95,6 +95,7 @@ def solve_ipopt(
 ) -> Solution:
     """Solve to 1e-10 with no bound relaxed.
 
+    `x0` and the states are those of `unroll`.
     `parameters` overrides defaults by name. `guess` is a plan or (states, inputs); without it the start is cold.
     `options` are IPOPT's own.
     """

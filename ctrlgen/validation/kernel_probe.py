@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ctrlgen.program.program import Buffer, Kernel, Place, Role
+from ctrlgen.program.program import Buffer, Kernel, Place, Program, Role
 from ctrlgen.render.environment import TEMPLATES
 from ctrlgen.runtime.binding import Built
 from ctrlgen.runtime.cache import Entry, cached
@@ -20,7 +20,8 @@ _Group = tuple[Buffer, np.ndarray, list[int], np.ndarray]  # its array, its plac
 class Probe:
     """`files`, compiled as `like` was, with a door to each of `kernels`. Integers, such as the stage, are 0."""
 
-    def __init__(self, files: dict[str, str], kernels: list[Kernel], like: Built) -> None:
+    def __init__(self, files: dict[str, str], program: Program, kernels: list[Kernel], like: Built) -> None:
+        self._constants = {buffer.name: buffer.values for buffer in program.buffers if buffer.role is Role.CONSTANT}
         self.kernels, self.precision, self.lanes = kernels, like.precision, like.lanes
         template = TEMPLATES.get_template("report/kernel_probe.c.jinja")
         sources = files | {"probe.c": template.render(name=like.name, kernels=[_context(kernel) for kernel in kernels])}
@@ -56,7 +57,7 @@ class Probe:
         for buffer, chosen in columns.items():
             kind = np.dtype({"real": self.precision, "int": "intc"}.get(buffer.type, buffer.type.removesuffix("_t")))
             if buffer.role is Role.CONSTANT:
-                view = np.asarray(buffer.values).astype(kind).ravel()
+                view = np.asarray(self._constants[buffer.name]).astype(kind).ravel()
             else:
                 view = (structs[buffer.role] if buffer.role in structs else regions[buffer.name]).view(kind)
             for group, is_read in ((reads, True), (writes, False)):

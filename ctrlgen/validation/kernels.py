@@ -29,7 +29,7 @@ def check_kernels(
     progress("Compiling the kernels")
     program = recording.controller.program(Machine(cast(Precision, native.precision), target.lanes))
     kernels = [_without_idle_reads(kernel) for kernel in program.kernels if kernel.writes]
-    probe = Probe(files, kernels, native)
+    probe = Probe(files, program, kernels, native)
     rng = np.random.default_rng(0)
     signals = _signals_near(recording, rng)
     faults, compared, blind = [], 0, []

@@ -1,10 +1,13 @@
 """An MPC's plans against IPOPT's, at states of the run."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
 
+from ctrlgen.harness.estimation import state_difference
 from ctrlgen.harness.loop import Progress
 from ctrlgen.methods.mpc.specification import MPC
 from ctrlgen.program.interface import StatusCode
@@ -21,12 +24,20 @@ _COLD = {"max_iter": 500}
 _NEARBY = _COLD | {"mu_init": 1e-8} | {f"{p}bound_{kind}": 1e-8 for p in ("", "slack_") for kind in ("push", "frac")}
 
 
+class _Case(NamedTuple):
+    """A plan, and the problem that it should solve. States are those of `controller.problem`."""
+
+    step: int
+    plan: Plan
+    state: np.ndarray
+    parameters: dict[str, np.ndarray]
+
+
 def check_plans(controller: MPC, built: Built, recording: Recording, progress: Progress) -> tuple[list[str], list[str]]:
     """A plan passes if it is IPOPT's from either start, or is feasible and costs no more than IPOPT's from the plan."""
     faults, gaps, notes, alike, unanswered = [], [], [], 0, 0
-    for step, plan in _plans(controller, built, recording, progress):
+    for step, plan, state, parameters in _cases(controller, built, recording, progress):
         progress(f"Solving with IPOPT at step {step:,}")
-        state, parameters = recording.measurements[step], recording.parameters_at(step)
         is_finite = np.isfinite(plan.states).all() and np.isfinite(plan.inputs).all()
         cold = solve_ipopt(controller, state, parameters, options=_COLD)
         answer = cold
@@ -56,19 +67,37 @@ def check_plans(controller: MPC, built: Built, recording: Recording, progress: P
     return faults, seen + notes[:1]
 
 
-def _plans(controller: MPC, built: Built, recording: Recording, progress: Progress) -> Iterator[tuple[int, Plan]]:
-    """Cold solves and, where a step claims to converge, the warm-started step after each."""
+def _cases(controller: MPC, built: Built, recording: Recording, progress: Progress) -> Iterator[_Case]:
+    """Solves and, where a step claims to converge, the warm-started step after each.
+
+    A solve is cold, unless there is an estimator: the run is then replayed up to it, and it plans from the estimate of
+    the step before. An augmentation changes a step's plan afterwards, so only solves are compared.
+    """
     usable = np.flatnonzero(~np.isin(recording.statuses, (StatusCode.BAD_INPUT, StatusCode.FALLBACK))).tolist()
     for step in sorted({usable[int(share * len(usable))] for share in _WHEN if usable}):
         progress(f"Planning at step {step:,}")
-        recording.start(built, step)
-        yield step, built.plan
-        if controller.iterations is None and step + 1 in usable:
-            built.step(recording.measurements[step])
-            recording.give_parameters(built, step + 1)
-            built.step(recording.measurements[step + 1])
+        origin = 0 if controller.estimator else step
+        part, now = recording.since(origin), step - origin
+        part.start(built, 0)
+        for earlier in range(now):
+            built.step(part.give(built, earlier))
+        if now:
+            built.solve(part.give(built, now))
+        yield _case(controller, built.plan, part, now, max(now - 1, 0))._replace(step=step)
+        if controller.iterations is None and controller.augmentation is None and step + 1 in usable:
+            built.step(part.give(built, now))
+            built.step(part.give(built, now + 1))
             if built.status.ok:
-                yield step + 1, built.plan
+                yield _case(controller, built.plan, part, now + 1, now + 1)._replace(step=step + 1)
+
+
+def _case(controller: MPC, plan: Plan, recording: Recording, step: int, estimated: int) -> _Case:
+    state = recording.predicted(step, estimated)
+    if np.isfinite(plan.states[0]).all():  # a plan may start whole turns away
+        state = plan.states[0] - state_difference(controller.model, plan.states[0], state)
+    last = np.vstack([recording.applied[step], plan.inputs])[:, list(controller.problem.remembered_inputs)]
+    parameters = recording.parameters_at(step) | recording.estimated_at(estimated)
+    return _Case(step, replace(plan, states=np.c_[plan.states, last]), np.r_[state, last[0]], parameters)
 
 
 def _agree(recording: Recording, plan: Plan, answer: Solution, precision: str) -> bool:

@@ -37,7 +37,7 @@ class Plane:
 @np.errstate(all="ignore")
 def planes(recording: Recording, states: np.ndarray) -> list[Plane]:
     """Each inequality on two or more states alone goes in the plane of the two that move it most along `states`."""
-    model, points = recording.controller.model, recording.points()
+    model, points = recording.model, recording.points()
     points[:, : model.nx] = states[: len(points)]
     points = points[(np.abs(points) < 1e15).all(axis=1)]
     grouped: dict[tuple[int, int], list[tuple[float, int, Row]]] = defaultdict(list)

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from ctrlgen.harness.outputs import Output, check_output
-from ctrlgen.harness.plot import BAND_COLOURS
+from ctrlgen.harness.plot import BAND_COLOURS, COLOURS, signal_panels
+from ctrlgen.harness.result import Simulation
 from ctrlgen.harness.terminal import printable
 from ctrlgen.render.environment import TEMPLATES
 from ctrlgen.targets import target_named
@@ -13,8 +14,8 @@ from ctrlgen.validation.result import Validation
 from ctrlgen.version import VERSION
 
 _MARK = re.compile(rb'\A<!DOCTYPE html>.{,300}<meta name="generator" content="ctrlgen ', re.DOTALL)
-_HEADINGS = {"plane": "Path and obstacles", "cost": "Cost of each step", "state": "States", "input": "Inputs"}
-_HEADINGS |= {"parameter": "Parameters"}
+_HEADINGS = {"plane": "Path and obstacles", "cost": "Cost of each step", "state": "States"}
+_HEADINGS |= {"measurement": "Measurements", "input": "Inputs", "parameter": "Parameters"}
 _ESCAPING = TEMPLATES.overlay(autoescape=True, finalize=lambda v: printable(v) if isinstance(v, str) else v)
 
 
@@ -37,9 +38,21 @@ def render_page(validation: Validation) -> str:
         figures=figures(validation),
         caveat=caveat(validation),
         sections=[(kind, heading, sections[kind]) for kind, heading in _HEADINGS.items() if kind in sections],
-        is_noisy=bool(run and (run.states[:-1] != run.measurements).any()),
+        keys=_keys(run) if run else {},
         bands={code.name: BAND_COLOURS[min(code, len(BAND_COLOURS) - 1)] for code in run.first_messages} if run else {},
     )
+
+
+def _keys(run: Simulation) -> dict[str, dict[str, str]]:
+    """By section, the colour of each line that is drawn beside the signals."""
+    keys: dict[str, dict[str, str]] = {}
+    for panel in signal_panels(run):
+        lines = keys.setdefault(panel.kind, {})
+        if panel.measured is not None and panel.kind == "state":
+            lines["measurement"] = COLOURS["measurement"]
+        if panel.companion:
+            lines[panel.companion[0]] = COLOURS[panel.companion[0]]
+    return keys
 
 
 def _write(validation: Validation, path: Path) -> None:

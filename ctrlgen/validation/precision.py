@@ -23,13 +23,13 @@ def check_precision(
         return not_checked(NAME, "This build is the float64 reference. To check float32, choose that precision.")
     progress("Compiling in float64")
     double = build_native("float64")
-    expected, statuses = np.empty_like(recording.inputs), np.empty_like(recording.statuses)
+    expected, statuses = np.empty_like(recording.written), np.empty_like(recording.statuses)
     for step, measurement in enumerate(recording.replay(double, progress, "Comparing with float64")):
         expected[step], statuses[step] = double.step(measurement), double.status.value
 
     # A step that a cap stopped has no one right answer. One stopped in this precision alone is still compared.
     cut_short = statuses == StatusCode.WORK_LIMIT
-    gap = largest_gap(recording, np.where(cut_short[:, None], expected, recording.inputs), expected)
+    gap = largest_gap(recording, np.where(cut_short[:, None], expected, recording.written), expected)
     if gap.share <= TOLERANCES[precision]:
         if cut_short.mean() > 0.5:
             return not_checked(NAME, f"A cap stops {cut_short.mean():.0%} of the float64 steps: too few are left.")
@@ -44,13 +44,13 @@ def check_precision(
 
 @np.errstate(all="ignore")
 def _coarsest_measurement(recording: Recording, precision: str) -> list[str]:
-    values = recording.measurements
+    values = np.where(recording.missing, np.fmax.reduce(recording.measurements), recording.measurements)
     errors, ranges = np.abs(values.astype(precision) - values).max(axis=0), np.ptp(values, axis=0)
     shares = np.where(ranges > 0, errors / ranges, 0)
     worst = int(np.argmax(shares))
     if not shares[worst] > _COARSE:
         return []
     return [
-        f"{precision} rounds the measurement '{recording.controller.model.state_names[worst]}' by up to "
+        f"{precision} rounds the measurement '{recording.controller.interface().measurements[worst].name}' by up to "
         f"{errors[worst]:.3g}, and it moves by only {ranges[worst]:.3g}. Measure it from a nearer origin."
     ]

@@ -53,10 +53,13 @@ def measure(
         progress("Compiling with every loop at its cap")
         slowest = rebuild([f"-D{_WORST_CASE}"])
         slowest.instruction_limit *= 4
-        recording.give_parameters(slowest, 0)
+        measurement = recording.give(slowest, 0)
+        if recording.controller.estimator:  # its first step has nothing to predict, and a missing sensor costs less
+            measurement = recording.whole_measurement(0)
+            slowest.step(np.full_like(measurement, np.nan))
         progress("Running one step with every loop at its cap, which can take a minute")
         try:
-            slowest.step(recording.measurements[0])
+            slowest.step(measurement)
             resources = replace(resources, instructions_at_caps=slowest.instructions)
         except CtrlgenError as error:
             warnings.warn(f"The step with every cap reached was not measured. {error}", SpecWarning, stacklevel=3)

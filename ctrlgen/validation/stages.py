@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
+from ctrlgen.methods.mpc.problem import Problem
 from ctrlgen.methods.mpc.specification import MPC
+from ctrlgen.specification.parameter import DeclaredParameter
 
 Parameters = Mapping[str, ArrayLike]
 
@@ -60,18 +62,21 @@ class Stage:
 
 
 def unroll(controller: MPC, parameters: Parameters | None = None) -> list[Stage]:
-    """Stages 0..N. Those that are alike are one object, so that their functions are compiled once."""
-    model, horizon = controller.model, controller.horizon
-    symbols = ca.vertcat(ca.SX(0, 1), *[ca.vec(parameter.symbol) for parameter in controller.parameters])
+    """Stages 0..N of `controller.problem`, which start after any delay and whose state ends with the last value of each
+    input whose rate is used. Those that are alike are one object, so that their functions are compiled once."""
+    problem = controller.problem
+    model, horizon = problem.model, problem.horizon
+    declared = [*problem.parameters, *filter(None, [problem.stage_periods])]
+    symbols = ca.vertcat(ca.SX(0, 1), *[ca.vec(parameter.symbol) for parameter in declared])
     steps: dict[bytes, ca.Function] = {}
     distinct: dict[tuple[bytes, bool, bool], Stage] = {}
     stages = []
-    for k, values in enumerate(_parameter_values(controller, parameters or {})):
+    for k, values in enumerate(_parameter_values(declared, parameters or {}, horizon + 1)):
         if (numbers := values.tobytes()) not in steps:
             next_state = ca.cse(ca.substitute(model.next_state, symbols, ca.SX(ca.DM(values))))
             steps[numbers] = ca.Function("step", [model.state, model.input], [next_state])
         if (key := (numbers, k == 0, k == horizon)) not in distinct:
-            distinct[key] = _stage(controller, k, steps[numbers], symbols, values)
+            distinct[key] = _stage(problem, k, steps[numbers], symbols, values)
         stages.append(distinct[key])
     return stages
 
@@ -84,29 +89,28 @@ def plan_cost(stages: Sequence[Stage], states: np.ndarray, inputs: np.ndarray) -
     )
 
 
-def _parameter_values(controller: MPC, given: Parameters) -> np.ndarray:
+def _parameter_values(declared: list[DeclaredParameter], given: Parameters, count: int) -> np.ndarray:
     """A row for each stage, holding every parameter in CasADi's column-major order."""
-    if unknown := set(given) - {parameter.name for parameter in controller.parameters}:
+    if unknown := set(given) - {parameter.name for parameter in declared}:
         raise ValueError(f"the controller has no parameter named {', '.join(sorted(unknown))}")
-    count = controller.horizon + 1
     blocks = [np.empty((count, 0))]
-    for parameter in controller.parameters:
+    for parameter in declared:
         value = np.asarray(given.get(parameter.name, parameter.default), dtype=float)
         shape = parameter.symbol.shape
         value = np.full(shape, value) if value.ndim == 0 else value
-        value = np.broadcast_to(value.reshape(-1, *shape), (count, *shape))
+        value = np.broadcast_to(value.reshape(-1, *shape)[-count:], (count, *shape))  # earlier rows are for the delay
         blocks.append(value.transpose(0, 2, 1).reshape(count, -1))
     return np.hstack(blocks)
 
 
-def _stage(controller: MPC, k: int, step: ca.Function, symbols: ca.SX, values: np.ndarray) -> Stage:
+def _stage(problem: Problem, k: int, step: ca.Function, symbols: ca.SX, values: np.ndarray) -> Stage:
     def fixed(expression: ca.SX | float) -> ca.SX:
         return ca.substitute(ca.SX(expression), symbols, ca.SX(ca.DM(values)))
 
     def number(expression: ca.SX | float) -> np.ndarray:
         return ca.evalf(fixed(expression)).full().ravel()
 
-    model, limits, last = controller.model, controller.limits, k == controller.horizon
+    model, limits, last = problem.model, problem.limits, k == problem.horizon
     lower, upper = np.full(model.nx, -np.inf), np.full(model.nx, np.inf)
     in_force = [row for row in limits.path if (not last if row.uses_input else k > 0)]
     general = []
@@ -124,7 +128,7 @@ def _stage(controller: MPC, k: int, step: ca.Function, symbols: ca.SX, values: n
         state=model.state,
         input=ca.SX(0, 1) if last else model.input,
         step=None if last else step,
-        cost=fixed(controller.terminal_cost if last else controller.stage_cost),
+        cost=fixed(problem.terminal_cost if last else problem.stage_cost),
         lower=lower if last else np.r_[lower, number(limits.input_lower)],
         upper=upper if last else np.r_[upper, number(limits.input_upper)],
         rows=ca.vertcat(ca.SX(0, 1), *[fixed(row.expression) for row in general]),
