@@ -31,7 +31,7 @@ def render_c(
     source: str = "a Python specification",
 ) -> dict[str, str]:
     """The text of NAME.h and NAME.c, by file name. Precision defaults to float64 on the host and float32 elsewhere."""
-    controller = _as_controller(controller)
+    controller = as_controller(controller)
     machine = _machine(controller, precision, target)
     _check_constants(controller, machine.precision)
     return render_library(controller.program(machine), Origin(library_prefix(name), source, controller.digest()))
@@ -46,7 +46,7 @@ def generate(
     source: str = "a Python specification",
 ) -> list[Path]:
     """Write NAME.h and NAME.c into `directory`, replacing only files that ctrlgen wrote."""
-    controller = _as_controller(controller)
+    controller = as_controller(controller)
     files = render_c(controller, name, precision, target, source)
     _warn(controller.probe())
     return write_files(files, Path(directory))
@@ -63,7 +63,7 @@ def build(
 
     `cc` is the command line of a GCC or Clang, and `flags` follow the default flags. The result is cached by content.
     """
-    controller = _as_controller(controller)
+    controller = as_controller(controller)
     machine, name = _machine(controller, precision, target), "controller"
 
     def sources() -> tuple[dict[str, str], list[str]]:
@@ -75,7 +75,7 @@ def build(
     return Built(controller, binary, machine.precision)
 
 
-def _as_controller(given: Controller | Estimator) -> Controller:
+def as_controller(given: Controller | Estimator) -> Controller:
     return given.alone() if isinstance(given, Estimator) else given
 
 

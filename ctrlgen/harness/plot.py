@@ -96,8 +96,8 @@ def _figure(run: Simulation, title: str) -> "Figure":
         legend.update(zip(labels, handles, strict=True))
     outcome = "passed" if run.ok else "diverged" if run.divergence else "failed"
     figure.suptitle(f"{shortened(title, 60)}: {outcome} ({run.precision})", fontsize=12, fontweight="bold")
-    labels = sorted(legend, key=lambda label: (label.isupper(), label not in COLOURS))
-    figure.legend([legend[label] for label in labels], labels, loc="outside lower center", ncols=6, frameon=False)
+    labels = [label for label in COLOURS if label in legend] + sorted(legend.keys() - COLOURS.keys(), reverse=True)
+    figure.legend([legend[label] for label in labels], labels, loc="outside lower center", ncols=7, frameon=False)
     return figure
 
 

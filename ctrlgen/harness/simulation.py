@@ -13,7 +13,8 @@ from ctrlgen.harness.loop import Progress, Trace, run_loop
 from ctrlgen.harness.result import Simulation
 from ctrlgen.harness.tables import parameter_tables
 from ctrlgen.methods.controller import Controller
-from ctrlgen.pipeline import build
+from ctrlgen.methods.estimator import Estimator
+from ctrlgen.pipeline import as_controller, build
 from ctrlgen.program.interface import INFO_FIELDS
 from ctrlgen.runtime.binding import Built
 from ctrlgen.specification.parameter import DeclaredParameter
@@ -22,7 +23,7 @@ from ctrlgen.specification.world import World, world_of
 
 
 def simulate(
-    controller: Controller | Built,
+    controller: Controller | Estimator | Built,
     scenario: Scenario,
     precision: str | None = None,
     *,
@@ -43,10 +44,11 @@ def simulate(
                 f"This controller is built for {built.target.name}. Pass it unbuilt to choose target or cc."
             )
         world = check_scenario(specified, scenario, _values_in(built))
-    elif isinstance(controller, Controller):
-        specified, world = controller, check_scenario(controller, scenario)
+    elif isinstance(controller, Controller | Estimator):
+        specified = as_controller(controller)
+        world = check_scenario(specified, scenario)
         progress("Generating and compiling")
-        built = build(controller, precision, "host" if target is None else target, cc)
+        built = build(specified, precision, "host" if target is None else target, cc)
     else:
         raise SpecError(f"Expected a controller, or the result of cg.build, not {type(controller).__name__}.")
 
@@ -100,12 +102,12 @@ def _restarted(built: Built) -> Iterator[dict[str, np.ndarray]]:
 
 def _estimation(trace: Trace, controller: Controller, names: tuple[str, ...]) -> Estimation:
     """What stands for a model's error has no true value, so only scheduled parameters are compared."""
-    world = trace.world
+    world, model = trace.world, (controller.estimator or controller).model
     truths = [
         p.column if p.name in world.schedules else np.full(p.symbol.numel(), np.nan) for p in controller.estimated
     ]
     truth = trace.along(ca.vertcat(world.model.state, *truths))[:-1]
-    return Estimation(names, trace.estimates, state_difference(world.model, trace.estimates, truth))
+    return Estimation(names, trace.estimates, state_difference(model, trace.estimates, truth))
 
 
 @np.errstate(over="ignore", invalid="ignore")

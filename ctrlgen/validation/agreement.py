@@ -23,7 +23,11 @@ class Gap(NamedTuple):
 
     @property
     def percent(self) -> str:
-        return f"{float(f'{100 * self.share:.2g}'):g}%"
+        return percent(self.share)
+
+
+def percent(share: float) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}%"
 
 
 def largest_gap(recording: Recording, found: np.ndarray, expected: np.ndarray) -> Gap:

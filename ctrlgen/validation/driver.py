@@ -7,7 +7,8 @@ from ctrlgen.harness.result import Simulation
 from ctrlgen.harness.simulation import check_scenario, simulate
 from ctrlgen.harness.summary import verdict_text
 from ctrlgen.methods.controller import Controller
-from ctrlgen.pipeline import build, render_c
+from ctrlgen.methods.estimator import Estimator
+from ctrlgen.pipeline import as_controller, build, render_c
 from ctrlgen.runtime.binding import Built
 from ctrlgen.runtime.compiler import plain_host_compiler
 from ctrlgen.specification.budget import Budget, check_budget
@@ -15,6 +16,7 @@ from ctrlgen.specification.scenario import Scenario
 from ctrlgen.targets import target_named
 from ctrlgen.validation import precision as precision_check
 from ctrlgen.validation.bad_values import check_bad_values
+from ctrlgen.validation.estimates import check_estimates
 from ctrlgen.validation.kernels import check_kernels
 from ctrlgen.validation.recording import record_one_step, record_run
 from ctrlgen.validation.reference import check_reference
@@ -23,7 +25,7 @@ from ctrlgen.validation.result import Check, Validation, judged, not_checked
 
 
 def validate(
-    controller: Controller,
+    controller: Controller | Estimator,
     scenario: Scenario | None = None,
     budget: Budget | None = None,
     *,
@@ -35,6 +37,7 @@ def validate(
 ) -> Validation:
     """Check the generated C on `target`: by default the budget's, or else the host. `name` titles the reports."""
     check_budget(budget)
+    controller = as_controller(controller)
     processor = target_named(target if target is not None else budget.target if budget else "host")
     progress("Generating and compiling")
     if isinstance(controller, Controller) and scenario is not None:  # `build` refuses anything else
@@ -60,7 +63,8 @@ def validate(
     native = build_native(built.precision) if processor.is_emulated else built
     checks = [
         check_kernels(files, processor, native, recording, progress),
-        check_reference(built, recording, progress),
+        *([check_reference(built, recording, progress)] if controller.drives_plant else []),
+        *([check_estimates(native, recording, progress)] if controller.estimator else []),
         *closed_loop,
         check_bad_values(built, native, recording, progress),
         check_symbols(built),
