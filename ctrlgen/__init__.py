@@ -14,6 +14,7 @@ _PUBLIC = {
     "methods.law": ["Augmentation", "Memory"],
     "methods.lqr": ["lqr"],
     "methods.mpc.specification": ["MPC"],
+    "methods.steady_state": ["steady_state"],
     "pipeline": ["build", "generate", "render_c"],
     "program.interface": ["StatusCode"],
     "specification.budget": ["Budget"],

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import casadi as ca
 
@@ -36,6 +36,10 @@ class Estimator(abc.ABC):
     output: ca.SX = dataclasses.field(init=False, repr=False)  # the measurement, from the state and parameters
     output_names: tuple[str, ...] = dataclasses.field(init=False, repr=False)
     estimated: tuple[DeclaredParameter, ...] = dataclasses.field(init=False, repr=False)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some arguments changed."""
+        return dataclasses.replace(self, **changes)
 
     @property
     def error_names(self) -> tuple[str, ...]:

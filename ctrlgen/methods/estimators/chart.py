@@ -1,16 +1,13 @@
 """What is estimated, and the coordinates of its error: three for a unit quaternion, and one for anything else."""
 
-import math
-
 import casadi as ca
 import numpy as np
 
 from ctrlgen.errors import SpecError
 from ctrlgen.specification.model import Model
 from ctrlgen.specification.parameter import DeclaredParameter
+from ctrlgen.specification.rotations import wrap
 from ctrlgen.symbolic import entries, stack
-
-TURN = 2 * math.pi
 
 
 class Chart:
@@ -51,7 +48,7 @@ class Chart:
         """With angles wrapped and quaternions of unit length. A zero quaternion becomes no rotation."""
         result = ca.SX(point)
         for index in self.angles:
-            result[index] = ca.remainder(point[index], TURN)
+            result[index] = wrap(point[index])
         for positions in self.quaternions:
             length = ca.norm_2(point[positions])
             result[positions] = ca.if_else(length == 0, ca.DM([1, 0, 0, 0]), point[positions] * (1 / length))

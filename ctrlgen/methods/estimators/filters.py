@@ -52,6 +52,8 @@ class Filter(Estimator):
     gate: float | None = 8
     max_outliers: int = 2
 
+    steady: SteadyGain | None = field(init=False, repr=False)  # None if the gain varies
+
     def __post_init__(self) -> None:
         if not isinstance(self.model, Model):
             raise SpecError(f"The first argument must be a cg.Model, not {type(self.model).__name__}.")
@@ -72,8 +74,6 @@ class Filter(Estimator):
     @abc.abstractmethod
     def _design(self) -> SteadyGain | None:
         """Refuse what cannot be estimated. Returns the gain if it is fixed."""
-
-    steady: SteadyGain | None = field(init=False, repr=False)
 
     @functools.cached_property
     def problem(self) -> Problem:

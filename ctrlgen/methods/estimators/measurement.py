@@ -1,12 +1,12 @@
 """Reading the user's measurement, and the difference between a reading and its prediction."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import casadi as ca
 
 from ctrlgen.errors import SpecError
-from ctrlgen.methods.estimators.chart import TURN
 from ctrlgen.specification import checks
 from ctrlgen.specification.model import Model
 from ctrlgen.specification.parameter import require_declared
@@ -71,4 +71,4 @@ def _period(predicted: ca.SX, model: Model) -> ca.SX | float | None:
         return predicted.dep(1)
     slopes = [ca.jacobian(predicted, model.state[index]) for index in model.angles]
     follows_angle = any(slope.is_constant() and abs(float(slope)) == 1 for slope in slopes)
-    return TURN if follows_angle or predicted.op() == ca.OP_ATAN2 else None
+    return math.tau if follows_angle or predicted.op() == ca.OP_ATAN2 else None
