@@ -33,6 +33,7 @@ _PUBLIC = {
     "specification.scenario": ["Scenario"],
     "specification.schedules": ["Normal", "Uniform", "time"],
     "specification.smooth": ["smooth_norm", "softplus"],
+    "specification.table": ["Table"],
     "validation.driver": ["validate"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}

@@ -1,12 +1,13 @@
 """Running a scenario against a controller's compiled C."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 
 import casadi as ca
 import numpy as np
 
-from ctrlgen.errors import SpecError
+from ctrlgen.errors import SpecError, SpecWarning
 from ctrlgen.harness import assessment
 from ctrlgen.harness.estimation import Estimation, state_difference
 from ctrlgen.harness.loop import Progress, Trace, run_loop
@@ -52,6 +53,9 @@ def simulate(
     else:
         raise SpecError(f"Expected a controller, or the result of cg.build, not {type(controller).__name__}.")
 
+    start = np.r_[scenario.initial_state, world.initial_input]
+    for note in (scenario.plant or world.model).instability(start):
+        warnings.warn(f"The simulated plant will not be followed from its initial state. {note}", SpecWarning, 2)
     with _restarted(built) as values:
         unscheduled = [parameter for parameter in world.parameters if parameter.name not in world.schedules]
         held = {parameter.name: _held_value(parameter, values, built.precision) for parameter in unscheduled}

@@ -7,7 +7,7 @@ import casadi as ca
 import numpy as np
 
 from ctrlgen.specification.parameter import DeclaredParameter
-from ctrlgen.symbolic import describe, entries, operands, operations_in, stack, subexpressions
+from ctrlgen.symbolic import describe, operands, operations_in, rewritten, stack, subexpressions, with_operands
 
 _NORM_FIX = "Use cg.smooth_norm(v) for a norm, or add a small constant under the root."
 _FIXES = {
@@ -73,14 +73,14 @@ def _keeping_nan(column: ca.SX) -> ca.SX:
     """`column` with min and max that pass a NaN on, as generated C does. CasADi's own drop it."""
     if not operations_in(column) & {ca.OP_FMIN, ca.OP_FMAX}:
         return ca.densify(column)
-    copies: dict[int, ca.SX] = {}
-    for node in subexpressions(column):
-        parts = [copies[operand.element_hash()] for operand in operands(node)]
-        copy = node if not parts else (ca.SX.unary if len(parts) == 1 else ca.SX.binary)(node.op(), *parts)
+
+    def rebuilt(node: ca.SX, parts: list[ca.SX]) -> ca.SX:
+        copy = with_operands(node, parts)
         if node.op() in (ca.OP_FMIN, ca.OP_FMAX):
-            copy = ca.if_else(ca.logic_or(parts[0] <= parts[1], parts[1] <= parts[0]), copy, np.nan)
-        copies[node.element_hash()] = copy
-    return stack([copies.get(entry.element_hash(), entry) for entry in entries(column)])
+            return ca.if_else(ca.logic_or(parts[0] <= parts[1], parts[1] <= parts[0]), copy, np.nan)
+        return copy
+
+    return rewritten(ca.densify(column), rebuilt)
 
 
 def _finite(function: ca.Function, arguments: list[np.ndarray]) -> list[np.ndarray]:

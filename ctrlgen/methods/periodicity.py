@@ -36,4 +36,5 @@ def _changes(value: ca.SX, old: ca.SX, new: ca.SX) -> bool:
     symbols = stack(ca.symvar(both))
     function = ca.Function("both", [symbols], [both])
     points = np.random.default_rng(0).uniform(0.1, 1, (_SAMPLES, symbols.numel()))
-    return not all(np.allclose(*function(point).full().T, rtol=1e-9, atol=1e-9, equal_nan=True) for point in points)
+    results = np.array([function(point).full() for point in points])
+    return not np.allclose(results[..., 0], results[..., 1], rtol=1e-9, atol=1e-9, equal_nan=True)

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
+from ctrlgen.calls import Routine
 from ctrlgen.errors import SpecError
 from ctrlgen.program.program import Buffer, Kernel, Machine, Place, Precision, Role
 from ctrlgen.render.names import comment, identifier
 from ctrlgen.render.schedule import Schedule, schedule
 from ctrlgen.render.support import literal
-from ctrlgen.symbolic import FUNCTIONS, INFIX
+from ctrlgen.symbolic import FUNCTIONS, INFIX, Node
 
 CARRIED = "carried"  # the scratch buffer that takes values from one part of a long kernel to the next
 _OWNERS = {Role.MEMORY: "m->", Role.SCRATCH: "w->"}
@@ -26,6 +27,7 @@ _SUM, _PRODUCT, _NEGATION, _ATOM = range(4)  # how tightly an expression binds
 class PrintedKernel(NamedTuple):
     code: str
     slots: int  # of the buffer CARRIED, each as wide as the lanes
+    routines: set[Routine]  # that it calls
 
 
 class _Text(NamedTuple):
@@ -42,13 +44,14 @@ def print_kernel(kernel: Kernel, machine: Machine) -> PrintedKernel:
     if machine.lanes == 1:
         bodies = [_fenced(body) for body in bodies]
     heading = f"/* {comment(kernel.doc)} */\n"
+    routines = {node.routine for node in plan.nodes if node.routine}
     if len(bodies) == 1:
-        return PrintedKernel(heading + _function(kernel, kernel.name, bodies[0], kernel.inline), 0)
+        return PrintedKernel(heading + _function(kernel, kernel.name, bodies[0], kernel.inline), 0, routines)
     names = [f"{kernel.name}_part{number + 1}" for number in range(len(bodies))]
     arguments = ", ".join(_signature(kernel))
     parts = [_function(kernel, name, body, inline=False) for name, body in zip(names, bodies, strict=True)]
     caller = _function(kernel, kernel.name, [f"{name}({arguments});" for name in names], inline=True)
-    return PrintedKernel("\n".join([*parts, heading + caller]), max(plan.slots.values(), default=-1) + 1)
+    return PrintedKernel("\n".join([*parts, heading + caller]), max(plan.slots.values(), default=-1) + 1, routines)
 
 
 def number(value: float, precision: Precision) -> str:
@@ -106,7 +109,10 @@ class _PartPrinter:
         self.statements: list[str] = []
         self.texts: dict[int, _Text] = {}
         self.waves: dict[int, dict[int, int]] = defaultdict(dict)  # angle -> its sine and cosine nodes
+        self.results: dict[Node, list[int]] = defaultdict(list)  # a call's first result -> those that this part needs
         for index in self.order:
+            if plan.nodes[index].routine:
+                self.results[plan.nodes[index]._replace(value=0)].append(index)
             if plan.nodes[index].op in (ca.OP_SIN, ca.OP_COS):
                 self.waves[plan.nodes[index].operands[0]][plan.nodes[index].op] = index
 
@@ -166,6 +172,9 @@ class _PartPrinter:
 
     def _compute(self, index: int) -> None:
         node = self.plan.nodes[index]
+        if node.routine:
+            self._call(node.routine, self.results[node._replace(value=0)])
+            return
         if node.op in (ca.OP_SIN, ca.OP_COS) and len(pair := self.waves[node.operands[0]]) == 2:
             sine, cosine, kind = pair[ca.OP_SIN], pair[ca.OP_COS], self._type(index)
             angle = self._operand(node.operands[0]).code
@@ -178,6 +187,21 @@ class _PartPrinter:
         fits = node.op in (ca.OP_MUL, ca.OP_NEG) if self.kernel.in_read_order else len(text.code) <= _LONGEST_INLINED
         is_inlined = fits and self.plan.users[index] == 1 and index not in self.plan.slots
         self.texts[index] = text if is_inlined else self._name(index, text.code)
+
+    def _call(self, routine: Routine, results: list[int]) -> None:
+        """In a block of its own, so that all calls share the stack for their arrays."""
+        nodes, kind, varies = self.plan.nodes, self._type(results[0]), self.plan.varies[results[0]]
+        given = ", ".join(self._as_lanes(operand, varies) for operand in nodes[results[0]].operands)
+        self.statements += [
+            f"{kind} {', '.join(f't{index}' for index in results)};",
+            "{",
+            f"    const {kind} call_given[] = {{{given}}};",
+            f"    {kind} call_found[{routine.function.nnz_out()}];",
+            f"    {routine.name}{'_across' if varies else ''}(call_given, call_found);",
+            *(f"    t{index} = call_found[{int(nodes[index].value)}];" for index in results),
+            "}",
+        ]
+        self.texts.update({index: _Text(f"t{index}") for index in results})
 
     def _expression(self, index: int) -> _Text:
         node = self.plan.nodes[index]

@@ -13,6 +13,7 @@ from ctrlgen.program.program import Buffer, Macro, Precision, Program, Role
 from ctrlgen.render.environment import TEMPLATES
 from ctrlgen.render.kernel_printer import CARRIED, number, print_kernel
 from ctrlgen.render.names import comment, distinct_identifiers
+from ctrlgen.render.routines import routine_code, routine_constants
 from ctrlgen.render.support import support_code
 from ctrlgen.version import VERSION
 
@@ -56,6 +57,9 @@ def render_library(program: Program, origin: Origin) -> dict[str, str]:
     words = set(re.findall(r"\w+", "\n".join([kernel.code for kernel in kernels] + routines)))
     constants = [_constant(buffer, precision) for buffer in buffers[Role.CONSTANT] if buffer.name in words]
     preamble = [_render(name, context) for name in program.preamble]
+    for called in sorted({routine for kernel in kernels for routine in kernel.routines}, key=lambda item: item.name):
+        constants += [_constant(buffer, precision) for buffer in routine_constants(called)]
+        preamble.append(routine_code(called, precision, words))
     body = _render("core/body.c.jinja", context | {"constants": constants, "preamble": preamble, "routines": routines})
     support = support_code(body, precision, lanes)
     return {

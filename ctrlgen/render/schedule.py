@@ -57,7 +57,7 @@ def _with_reciprocals(graph: Graph) -> Graph:
     nodes = list(graph.nodes)
     feeds_jump: set[int] = set()
     for index in reversed(range(len(nodes))):
-        if nodes[index].op in JUMPS or index in feeds_jump:
+        if nodes[index].op in JUMPS or nodes[index].routine or index in feeds_jump:
             feeds_jump.update(nodes[index].operands)
     rewritten: list[Node] = []
     moved: list[int] = []

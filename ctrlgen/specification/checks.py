@@ -8,7 +8,16 @@ import casadi as ca
 import numpy as np
 
 from ctrlgen.errors import SpecError
-from ctrlgen.symbolic import ARITHMETIC, SUPPORTED, describe, entries, graph_of, operations_in, stack, subexpressions
+from ctrlgen.symbolic import (
+    ARITHMETIC,
+    callee,
+    describe,
+    entries,
+    first_unsupported,
+    graph_of,
+    stack,
+    without_zero_calls,
+)
 
 PLAUSIBLE = 1e15  # a measurement or parameter beyond this is bad, unless the specification says otherwise
 
@@ -27,6 +36,7 @@ def expression(value: Any, field: str, size: int | None = None) -> ca.SX:
             raise SpecError(f"{field} is a {column.shape[0]}x{column.shape[1]} matrix. Make it a vector with ca.vec.")
         column = ca.densify(ca.vec(column))
         _check_operations(column, field)
+        column = without_zero_calls(column)
     else:
         raise SpecError(f"{field} must be a CasADi SX expression or numbers, not {type(value).__name__}.")
     if size is not None and column.numel() != size:
@@ -90,8 +100,8 @@ def within_limit(size: int, limit: int, what: str) -> None:
 
 
 def _check_operations(column: ca.SX, field: str) -> None:
-    if not operations_in(column) <= SUPPORTED:
-        _refuse_unsupported(column, field)
+    if (culprit := first_unsupported(column)) is not None:
+        _refuse_unsupported(culprit, field)
     nodes, outputs = graph_of(stack(ca.symvar(column)), column)
     if any(math.isnan(node.value) for node in nodes):
         raise SpecError(
@@ -106,16 +116,17 @@ def _check_operations(column: ca.SX, field: str) -> None:
         raise SpecError(f"{field} holds an infinite constant. Look for a division by zero among its numbers.")
 
 
-def _refuse_unsupported(column: ca.SX, field: str) -> None:
-    culprit = next(node for node in subexpressions(column) if node.op() not in SUPPORTED)
-    if culprit.is_output():
-        culprit = culprit.dep(0)
-    if culprit.is_call():
-        what = f"a call to the function '{culprit.which_function().name()}'"
+def _refuse_unsupported(culprit: ca.SX, field: str) -> None:
+    fix = "Write it with plain SX operations."
+    if culprit.is_output() or culprit.is_call():
+        function = callee(culprit) if culprit.is_output() else culprit.which_function()
+        what = f"a call to the function '{function.name()}'"
+        if "Interpolant" in function.class_name():
+            fix = "Use cg.Table(grid, values) for a lookup table."
     else:
         name = next(name for name in dir(ca) if name.startswith("OP_") and getattr(ca, name) == culprit.op())
         what = f"the operation '{name[3:].lower()}'"
-    raise SpecError(f"{field} holds {what}, which is not supported in generated C. Write it with plain SX operations.")
+    raise SpecError(f"{field} holds {what}, which is not supported in generated C. {fix}")
 
 
 def _entries(size: int) -> str:

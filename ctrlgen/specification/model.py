@@ -1,7 +1,7 @@
-"""The plant model, and the integrators that make a continuous one discrete."""
+"""The plant model."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,29 +10,12 @@ import numpy as np
 
 from ctrlgen.errors import SpecError
 from ctrlgen.specification import checks
-from ctrlgen.specification.parameter import declaration_of, require_declared
+from ctrlgen.specification.integrators import MAX_OPERATIONS, instability, integrate, integrator_named
+from ctrlgen.specification.parameter import at_defaults, declaration_of, require_declared
 from ctrlgen.symbolic import describe, entries, stack
 
 MAX_SIGNALS = 200  # states plus inputs
-MAX_OPERATIONS = 100_000  # in one period's step
 MAX_DELAY = 1000  # periods
-
-Slope = Callable[[ca.SX], ca.SX]
-
-
-def _euler(slope: Slope, x: ca.SX, h: float) -> ca.SX:
-    return x + h * slope(x)
-
-
-def _rk4(slope: Slope, x: ca.SX, h: float) -> ca.SX:
-    k1 = slope(x)
-    k2 = slope(x + h / 2 * k1)
-    k3 = slope(x + h / 2 * k2)
-    k4 = slope(x + h * k3)
-    return x + h / 6 * (k1 + k4 + 2 * (k2 + k3))
-
-
-INTEGRATORS = {"rk4": (_rk4, 4), "euler": (_euler, 1)}  # each with its evaluations of the ODE a step
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -87,6 +70,7 @@ class Model:
         if ode is None and (integrator, substeps) != ("rk4", 1):
             raise SpecError("integrator and substeps apply to ode= only. Remove them, or give ode= and dt=.")
         period = None if dt is None else checks.positive(dt, "dt")
+        integrator, substeps = integrator_named(integrator), checks.count(substeps, "substeps", 1, MAX_OPERATIONS)
 
         field = "next_state" if ode is None else "ode"
         given = checks.expression(next_state if ode is None else ode, f"{field} (one entry a state)", x.numel())
@@ -95,7 +79,7 @@ class Model:
             checks.within_limit(ca.n_nodes(given), MAX_OPERATIONS, "The number of operations in next_state")
             step, slope = given, None
         else:
-            step, slope = _integrate(x, given, period, integrator, substeps), given
+            step, slope = integrate(x, given, period, integrator, substeps), given
         vars(self).update(state=x, input=u, ode=slope, dt=period, integrator=integrator, substeps=substeps)
         vars(self).update(_read_rotations(x, angles, quaternions))
         vars(self).update(
@@ -114,13 +98,21 @@ class Model:
         """The state after `periods`, one of `choices`, with the input held. An ODE takes longer steps for it."""
         if self.ode is not None:
             duration = periods * self.period
-            return self.normalised(_integrate(self.state, self.ode, duration, self.integrator, self.substeps))
+            return self.normalised(integrate(self.state, self.ode, duration, self.integrator, self.substeps))
         checks.within_limit(max(choices) * ca.n_nodes(self.next_state), MAX_OPERATIONS, "A long stage's operations")
         state, chosen = self.state, ca.SX.zeros(self.nx)
         for count in range(1, max(choices) + 1):
             state = ca.substitute(self.next_state, self.state, state)
             chosen += ca.if_else(periods == count, state, 0) if count in choices else 0
         return chosen
+
+    def instability(self, point: np.ndarray, periods: int = 1) -> list[str]:
+        """A warning if the integrator is plainly unstable at this state and input, in a stage of `periods`."""
+        if self.ode is None:
+            return []
+        jacobian = ca.Function("jacobian", [self.signals], [at_defaults(ca.jacobian(self.ode, self.state))])
+        warning = instability(jacobian(point).full(), periods * self.period, self.integrator, self.substeps)
+        return [warning] if warning else []
 
     def normalised(self, state: ca.SX) -> ca.SX:
         """`state` with each quaternion at unit length."""
@@ -187,16 +179,3 @@ def _whole_periods(delay: Any, period: float) -> int:
     if periods < 0 or abs(periods - round(periods)) > 1e-6:
         raise SpecError(f"input_delay is {periods:g} periods. It must be a whole number of them, and not negative.")
     return checks.count(round(periods), "input_delay in periods", 0, MAX_DELAY)
-
-
-def _integrate(state: ca.SX, ode: ca.SX, dt: float | ca.SX, integrator: str, substeps: int) -> ca.SX:
-    if not isinstance(integrator, str) or integrator.lower() not in INTEGRATORS:
-        raise SpecError(f"Unknown integrator {integrator!r}. Choose one of: {', '.join(INTEGRATORS)}.")
-    step, evaluations = INTEGRATORS[integrator.lower()]
-    substeps = checks.count(substeps, "substeps", 1, MAX_OPERATIONS)
-    operations = substeps * evaluations * (ca.n_nodes(ode) + 2 * state.numel())
-    checks.within_limit(operations, MAX_OPERATIONS, "The number of operations in one period, substeps included,")
-    x = state
-    for _ in range(substeps):
-        x = step(lambda point: ca.substitute(ode, state, point), x, dt / substeps)
-    return ca.cse(x)

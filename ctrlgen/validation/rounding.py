@@ -26,8 +26,7 @@ class Rounding:
             elif node.op == ca.OP_INPUT:
                 value = inputs[int(node.value)]
             else:
-                apply = ca.SX.unary if len(node.operands) == 1 else ca.SX.binary
-                value = apply(node.op, *(values[operand] for operand in node.operands))
+                value = node.applied_to([values[operand] for operand in node.operands])
             values.append(value if is_exact else ca.SX.binary(ca.OP_MUL, value, factor))
         if computed := [value for node, value in zip(nodes, values, strict=True) if node.operands]:
             largest = ca.mmax(ca.fabs(stack(computed)))

@@ -29,7 +29,9 @@ class Dynamics:
 
         # With one iteration a step, only the start-up solve uses curvature. Where flash is scarce, that of a large
         # model is then taken from one Euler step: it slows the last iterations, and does not move the solution.
-        is_large = ca.n_nodes(model.next_state) > _EXACT_CURVATURE_OPERATIONS and model.ode is not None
+        # A stiff model's would be far too large.
+        is_explicit = model.ode is not None and model.integrator != "implicit"
+        is_large = is_explicit and ca.n_nodes(model.next_state) > _EXACT_CURVATURE_OPERATIONS
         self.has_light_curvature = is_large and space.lanes == 1 and problem.iterations == 1
         curved = ca.SX(model.dt) * model.ode if self.has_light_curvature else model.next_state
         self.lagrangian = ca.dot(self.costate, curved)

@@ -12,7 +12,7 @@ from operator import or_
 
 import casadi as ca
 
-from ctrlgen.symbolic import entries, operands, operations_in, stack, subexpressions
+from ctrlgen.symbolic import entries, operands, operations_in, stack, subexpressions, without_zero_calls
 
 # The lowest vertex goes next, given its operands and users, and the variables and outputs that it lies between.
 _Order = Callable[[int, int, int, int], float]
@@ -25,7 +25,7 @@ _MOST_VERTICES = 5000
 
 def lean_jacobian(values: ca.SX, variables: ca.SX) -> ca.SX:
     """d values / d variables, in whichever form adds the fewest operations to those of `values`."""
-    candidates = [ca.jacobian(values, variables)]
+    candidates = [without_zero_calls(ca.jacobian(values, variables))]
     # Only CasADi's own rule keeps a NaN in an unused branch out of the derivative.
     if ca.OP_IF_ELSE_ZERO not in operations_in(values) and ca.n_nodes(values) <= _MOST_VERTICES:
         candidates += [_eliminate(values, variables, order) for order in _ORDERS]
@@ -91,6 +91,8 @@ def _eliminate(values: ca.SX, variables: ca.SX, order: _Order) -> ca.SX:
 def _partials(node: ca.SX) -> list[ca.SX]:
     """The derivative of one operation in each of its operands."""
     parts = operands(node)
+    if node.is_output():  # of a call
+        return [ca.SX(0)] * len(parts)
     symbols = [part if part.is_constant() else ca.SX.sym("operand") for part in parts]
     result = ca.SX.unary(node.op(), *symbols) if len(parts) == 1 else ca.SX.binary(node.op(), *symbols)
     pairs = [(symbol, part) for symbol, part in zip(symbols, parts, strict=True) if not part.is_constant()]

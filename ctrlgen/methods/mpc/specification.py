@@ -142,16 +142,21 @@ class MPC(Controller):
         inspector = self._inspector()
         aims = {name: value for name, value in self.formulas().items() if name != "the model"}
         warnings = periodicity_warnings(self.model, aims)
+        centre = self._own_signals(operating_point(self.problem))
+        warnings += self.model.instability(centre, max(self.stage_periods or (1,)))
         for where, point in probe_points(self.problem):
-            point = np.r_[point[: self.model.nx], point[-self.model.nu :]]
             # Where even the value fails, the model is not meant to go.
-            if (fault := inspector.fault(point)) and fault.in_derivative:
+            if (fault := inspector.fault(self._own_signals(point))) and fault.in_derivative:
                 return [*warnings, fault.message(where + ", so a plan that reaches it ends in NUMERICAL_FAILURE")]
         return warnings
 
     @property
     def _sweep_limit(self) -> int:
         return self.max_sweeps or min(SWEEPS_AN_ITERATION * (self.iterations or self.max_iterations), SWEEPS_A_STEP)
+
+    def _own_signals(self, point: np.ndarray) -> np.ndarray:
+        """A point of `problem` without the states that its transforms added."""
+        return np.r_[point[: self.model.nx], point[-self.model.nu :]]
 
     def _inspector(self) -> Inspector:
         formulas = self.formulas()
