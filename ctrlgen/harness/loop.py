@@ -146,6 +146,7 @@ def _parameter_setter(
     Those that it estimates are no fields of `built.params`, so it never sees them.
     """
     params, ahead, start = built.params, built.controller.preview_steps, 0
+    rows = slice(len(ahead)) if ahead[-1] < len(ahead) else ahead  # a slice is quicker
     previews, plain = [], []
     for parameter in world.scheduled:
         name, size = parameter.name, parameter.symbol.numel()
@@ -157,7 +158,7 @@ def _parameter_setter(
 
     def set_parameters(step: int) -> None:
         for view, table in previews:
-            view[...] = table[step + ahead]
+            view[...] = table[step:][rows]
         for name, value in plain:
             params[name] = value
 
