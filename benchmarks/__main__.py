@@ -9,7 +9,7 @@ import click
 
 import ctrlgen as cg
 
-from . import builds, firmware, overhead, peers, scaling, tuning
+from . import builds, estimators, firmware, overhead, peers, scaling, tuning
 from .problem import SUITE, Unsupported, load_problem
 from .report import Table
 
@@ -20,13 +20,12 @@ SECTIONS = {
     "overhead": (overhead.run, ("cartpole", "quadrotor")),
     "builds": (builds.run, ("quadrotor", "chain7")),
 }
+ALL_SECTIONS = (*SECTIONS, "firmware", "estimators")
 
 
 @click.command()
 @click.argument("problems", nargs=-1)
-@click.option(
-    "--section", "-s", "sections", type=click.Choice([*SECTIONS, "firmware"]), multiple=True, help="Default: all."
-)
+@click.option("--section", "-s", "sections", type=click.Choice(ALL_SECTIONS), multiple=True, help="Default: all.")
 @click.option("--rounds", "-r", type=click.IntRange(min=1), default=15, show_default=True, help="Interleaved rounds.")
 @click.option("--tune", is_flag=True, help="Search for acados's best settings instead.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of Markdown.")
@@ -39,7 +38,7 @@ def main(problems: tuple[str, ...], sections: tuple[str, ...], rounds: int, tune
     setup = {"ctrlgen": cg.__version__, "CasADi": ca.__version__, "machine": platform.machine(), "rounds": rounds}
     tables = {}
     try:
-        for table in _tables(problems, ("tune",) if tune else sections or (*SECTIONS, "firmware"), rounds):
+        for table in _tables(problems, ("tune",) if tune else sections or ALL_SECTIONS, rounds):
             tables[table.title] = table.filled()
             if not as_json:
                 click.echo(f"\n{table.markdown()}\n")
@@ -53,6 +52,8 @@ def _tables(problems: tuple[str, ...], sections: tuple[str, ...], rounds: int) -
     for section in sections:
         if section == "firmware":
             yield from firmware.run(problems)
+        elif section == "estimators":
+            yield from estimators.run()
         else:
             run, defaults = (tuning.run, SUITE) if section == "tune" else SECTIONS[section]
             yield from run([load_problem(name) for name in problems or defaults], rounds)

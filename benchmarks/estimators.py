@@ -30,7 +30,7 @@ def run() -> list[Table]:
         built, capped = (cg.build(estimator, None, "cortex-m4f", cc, flags) for flags in ([], ["-DCTRLGEN_WORST_CASE"]))
         size = built.footprint
         counts = _most(built, is_missing=True), _most(built, is_missing=False), _most(capped, is_missing=False)
-        table.add(name, size.flash, size.ram, size.stack, *counts)
+        table.add(name, size.flash, size.ram, size.stack_bound, *counts)
     if not flight.FLIGHTS.is_dir():
         progress(f"{flight.FLIGHTS} is absent, so no flight is replayed. Set CTRLGEN_DATA.")
         return [table]

@@ -65,6 +65,37 @@ def wide_mpc(horizon=10):
     return cg.MPC(model, horizon, cost, 0, [trim == 0.1 * torque], [angle + rate == 0], initial_guess=guess)
 
 
+def _loaded(**options):
+    """With a load to estimate, and a trim that the user sets."""
+    load, trim = cg.Parameter("load", 0.0), cg.Parameter("trim", 0.0)
+    ode = [rate, 9.81 * ca.sin(angle) + torque + load + trim]
+    return cg.Model([angle, rate], torque, ode=ode, dt=0.05, **options), load
+
+
+def observed_mpc():
+    """The estimator borrows the solver's scratch."""
+    model, load = _loaded(input_delay=0.05, angles=[angle])
+    sensors, noise = [angle, rate + 0.1 * ca.sin(angle)], [[1e-4, 5e-5], [5e-5, 1e-3]]
+    observer = cg.DisturbanceObserver(model, sensors, [load], measurement_noise=noise, input_noise=0.1)
+    cost = 1 - ca.cos(angle) + 0.1 * rate**2 + 0.01 * (torque + load) ** 2
+    return cg.MPC(model, 10, cost, 10 * (1 - ca.cos(angle)) + rate**2, [ca.fabs(torque) <= 8], estimator=observer)
+
+
+def filtered_law():
+    return plain_law().replace(estimator=cg.KalmanFilter(MODEL, [ca.sin(angle), rate], [1e-3, 0.1], 0.01))
+
+
+def lone_filter():
+    return cg.KalmanFilter(MODEL, 2 * angle, [1e-3, 0.1], 0.01, initial_state=0, gate=None).alone()
+
+
+def lone_attitude():
+    q, gyro = ca.SX.sym("q", 4), ca.SX.sym("gyro", 3)
+    model = cg.Model(q, gyro, ode=cg.quaternion_rate(q, gyro), dt=0.02, quaternions=[q])
+    return cg.EKF(model, q, 1e-3, cg.Parameter("noise", 0.01)).alone()
+
+
+ESTIMATING = [observed_mpc, filtered_law, lone_filter, lone_attitude]
 ALL = [plain_law, full_law, free_mpc, linear_mpc, full_mpc, wide_mpc]
 
 

@@ -150,6 +150,15 @@ def test_spikes_are_forgotten(start, kind, precision):
             assert np.abs(estimates[recovered:]).max() < 1e-3, (size, first, length)
 
 
+@pytest.mark.parametrize("kind", [cg.EKF, cg.KalmanFilter])
+@pytest.mark.parametrize("size", [1e4, -1e14])
+def test_a_burst_on_a_sensor_that_saturates_is_forgotten_at_the_next_reading(size, kind):
+    built = cg.build(kind(MODEL, ca.tanh(angle), [1e-3, 0.05], 0.01), "float32")
+    for step in range(61):
+        estimate = built.step([size * (50 <= step < 60)])
+    assert estimate == pytest.approx([0, 0])
+
+
 @pytest.mark.parametrize("gate", [8, None])
 def test_a_filter_that_is_too_sure_is_not_locked_out(gate):
     level, u = ca.SX.sym("level"), ca.SX.sym("u")

@@ -15,7 +15,8 @@ from specimens import compile_strictly, run
 import ctrlgen as cg
 
 PRECISIONS = ["float64", "float32"]
-every_specimen = pytest.mark.parametrize("specimen", specimens.ALL, ids=lambda specimen: specimen.__name__)
+SPECIMENS = specimens.ALL + specimens.ESTIMATING
+every_specimen = pytest.mark.parametrize("specimen", SPECIMENS, ids=lambda specimen: specimen.__name__)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads ELF objects")
 
 COMPILERS = ["gcc", "clang", "g++", "clang++"]
@@ -53,7 +54,7 @@ def assert_self_contained(table, allowed=MEMORY_FUNCTIONS):
 @every_specimen
 def test_it_compiles_cleanly_and_needs_nothing(specimen, precision, compiler, tmp_path):
     # The flags rotate, so that each compiler meets each set in some MPC.
-    turn = 2 * specimens.ALL.index(specimen) + PRECISIONS.index(precision) + 2 * COMPILERS.index(compiler)
+    turn = 2 * SPECIMENS.index(specimen) + PRECISIONS.index(precision) + 2 * COMPILERS.index(compiler)
     cg.generate(specimen(), tmp_path, "unit", precision)
     flags = FLAGS[turn % len(FLAGS)].split()
     compile_strictly(compiler, *flags, "-fno-stack-protector", "-c", "unit.c", folder=tmp_path)
@@ -150,14 +151,14 @@ def test_two_precisions_and_two_instances_share_a_binary(tmp_path):
 RENDER = """
 import sys, casadi, ctrlgen, specimens
 clutter = [casadi.SX.sym("clutter", 7) for _ in range(int(sys.argv[1]))]  # moves every later symbol in memory
-for specimen in specimens.ALL:
+for specimen in specimens.ALL + specimens.ESTIMATING:
     print(ctrlgen.render_c(specimen()), ctrlgen.render_c(specimen(), target="generic"))
 """
 
 
 def test_equal_input_gives_equal_bytes(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
-    texts = {"".join(f"{cg.render_c(s())} {cg.render_c(s(), target='generic')}\n" for s in specimens.ALL)}
+    texts = {"".join(f"{cg.render_c(s())} {cg.render_c(s(), target='generic')}\n" for s in SPECIMENS)}
     for seed in ("1", "777"):
         monkeypatch.setenv("PYTHONHASHSEED", seed)
         texts.add(run(sys.executable, "-c", RENDER, seed))

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import casadi as ca
 import numpy as np
 import pytest
 import specimens
@@ -83,3 +84,66 @@ def test_a_closed_loop_runs_clean(specimen, build, tmp_path):
             state = plant(state, 0 * input if step in SPOILED else input)
     assert driver.returncode == 0
     assert np.abs(state[:2]).max() < 0.02
+
+
+# For each record of flags and measurements on standard input, it writes the step's result, the estimate and the status.
+ESTIMATING_DRIVER = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include "unit.h"
+
+int main(void)
+{
+    unit_t *controller = malloc(sizeof *controller);
+    unit_real measurement[unit_NY], reply[unit_NU + unit_NE + 1];
+    int8_t is_missing[unit_NY];
+
+    memset(controller, 0xff, sizeof *controller);
+    unit_init(controller);
+    while (fread(is_missing, sizeof is_missing, 1, stdin) && fread(measurement, sizeof measurement, 1, stdin)) {
+        unit_set_missing(controller, is_missing);
+        reply[unit_NU + unit_NE] = (unit_real)unit_step(controller, measurement, reply);
+        unit_get_estimate(controller, &reply[unit_NU]);
+        fwrite(reply, sizeof reply, 1, stdout);
+        fflush(stdout);
+    }
+    free(controller);
+    return 0;
+}
+"""
+
+
+@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.parametrize("specimen", specimens.ESTIMATING, ids=lambda specimen: specimen.__name__)
+def test_an_estimator_runs_clean(specimen, build, tmp_path):
+    """Bad samples, spikes that last, and NaN behind flags, while the plant rests."""
+    (compiler, flags, precision, target), controller = BUILDS[build], specimen()
+    cg.generate(controller, tmp_path, "unit", precision, target)
+    (tmp_path / "driver.c").write_text(ESTIMATING_DRIVER)
+    run(compiler, *flags.split(), "driver.c", "unit.c", "-o", "driver", folder=tmp_path)
+
+    model, interface = controller.estimator.model, controller.interface()
+    rest = np.eye(model.nx)[0] * bool(model.quaternions)
+    plant, sense = plant_of(model), ca.Function("sense", [model.state], [controller.output])
+    spoiled = {0: 1e14} | SPOILED | dict.fromkeys(range(70, 74), -1e14)
+    state, pending, nu = rest, [np.zeros(model.nu)] * model.delay_steps, len(interface.inputs)
+    size = (nu + len(interface.estimates) + 1) * np.dtype(precision).itemsize
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": {"ASAN_OPTIONS": "detect_leaks=0"}}
+    with subprocess.Popen([tmp_path / "driver"], bufsize=0, **pipes) as driver:
+        for step in range(600):
+            measurement = sense(state).full().ravel().astype(precision)
+            is_missing = np.full(measurement.size, step % 10 == 7)
+            measurement[0] = np.nan if is_missing[0] else spoiled.get(step, measurement[0])
+            driver.stdin.write(is_missing.tobytes() + measurement.tobytes())
+            reply = np.frombuffer(driver.stdout.read(size), precision)
+            assert reply.size, f"the driver stopped at step {step}"
+            assert np.isfinite(reply).all()
+            status = cg.StatusCode(int(reply[-1]))
+            assert (status.name == "BAD_INPUT") == (not abs(spoiled.get(step, 0)) <= 1e15)
+            assert status.name == "OK" or step < 100, f"step {step}"
+            if controller.drives_plant and step >= 75:
+                pending.append(reply[:nu])
+                state = plant(state, pending.pop(0))
+    assert driver.returncode == 0
+    assert reply[nu : nu + model.nx] == pytest.approx(rest, abs=1e-3)

@@ -53,6 +53,7 @@ def _screening_memory(ny: int) -> tuple[Buffer, ...]:
     return (
         Buffer("readings_seen", Role.MEMORY, (ny,), "of each sensor, counted up to 2", "int8_t"),
         Buffer("skips_left", Role.MEMORY, (ny,), "outliers that may yet be skipped", "int32_t"),
+        Buffer("doubted_reading", Role.MEMORY, (ny,), "its size, if the last one was used without agreeing"),
         Buffer("false_starts", Role.MEMORY, (), "of the estimator, in a row", "int32_t"),
     )
 
