@@ -15,7 +15,6 @@ from .report import Table, progress
 
 FLIGHTS = Path(os.environ.get("CTRLGEN_DATA", ROOT.parent / "shared" / "data")) / "nanobench"
 TUNED_ON = ("B2_circle_fast_rep2", "B3_figure8_medium_rep2", "B8_star_fast_rep1")
-HELD_OUT = ("B7_oval_fast_rep1", "B10_lissajous_fast_rep1", "B5_helix_medium_rep1")
 PERIOD, GRAVITY = 0.01, 9.81  # s, m/s^2
 FIX_EVERY, FIX_NOISE = 10, 0.02  # periods; m on each axis, added to the motion capture's position
 SETTLING = 2.0  # s at the start that are not scored
@@ -28,7 +27,7 @@ class Errors(NamedTuple):
     held_fix: float  # m, of the latest fix taken as the position
     velocity: float  # m/s
     tilt: float  # degrees
-    tilt_about_mean: float  # degrees, less the flight's mean: the markers are not mounted square to the IMU
+    tilt_about_mean: float  # degrees, less the flight's mean, which holds any misalignment of markers and IMU
     attitude: float  # degrees, heading included
     failures: int  # steps that were not OK
 
@@ -56,9 +55,9 @@ def flight_filter(force_noise: float = 0.5, rate_noise: float = 0.3) -> cg.EKF:
     )
 
 
-def replay(built, flight: str, rows: int | None = None, after_step=lambda: None) -> Errors:
+def replay(built, flight: str) -> Errors:
     """The filter starts level and facing along x. It never sees the true attitude or velocity."""
-    log = np.genfromtxt(FLIGHTS / f"{flight}.csv", delimiter=",", names=True, max_rows=rows)
+    log = np.genfromtxt(FLIGHTS / f"{flight}.csv", delimiter=",", names=True)
 
     def columns(pattern: str, axes: str = "xyz") -> np.ndarray:
         return np.column_stack([log[pattern.format(axis)] for axis in axes])
@@ -74,7 +73,6 @@ def replay(built, flight: str, rows: int | None = None, after_step=lambda: None)
             built.set_missing([left > 0 or not has_fix[row]] * 3)
             built.step(fixes[row])
             failures += not built.status.ok
-            after_step()
         estimates.append(built.estimate)
         built.set_applied(imu[row])
 

@@ -289,7 +289,7 @@ def test_a_tumbling_quaternion_has_a_true_covariance_whatever_the_sign_of_its_re
 
 @pytest.mark.skipif(not flight.FLIGHTS.is_dir(), reason="the NanoBench flights are not in CTRLGEN_DATA")
 def test_a_real_flight_that_it_was_not_tuned_on():
-    errors = flight.replay(cg.build(flight.flight_filter(), "float32"), flight.HELD_OUT[0])
+    errors = flight.replay(cg.build(flight.flight_filter(), "float32"), "B7_oval_fast_rep1")
     assert errors.failures == 0
     assert errors.position < min(0.04, 0.7 * errors.held_fix)
     assert errors.velocity < 0.15

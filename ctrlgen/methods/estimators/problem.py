@@ -48,6 +48,8 @@ class Problem:
         process = read_noise(spec.process_noise, "process_noise", model.state_names, as_error=chart.error_spread)
         self.process_noise = process.beside(self._drift(spec.disturbance_noise, process))
         self.first_error = self._first_error(spec.initial_spread)
+        sizes = np.maximum(self.first_error.spread, np.maximum(np.abs(self.start[chart.kept]), 1))
+        self.reading_scale = np.abs(self._typical.sensitivity) @ sizes + self.measurement_noise.spread  # typical sizes
 
     @property
     def is_linear(self) -> bool:
@@ -74,12 +76,6 @@ class Problem:
                 points.append(self.linearised(self.chart.unit(point), step[self.start.size : -1], step[-1]))
             if usable := [point for point in points if all((np.abs(part) < 1e30).all() for part in point)]:
                 yield usable
-
-    @property
-    def reading_scale(self) -> np.ndarray:
-        """A size that each measurement may well have."""
-        sizes = np.maximum(self.first_error.spread, np.maximum(np.abs(self.start[self.chart.kept]), 1))
-        return np.abs(self._typical.sensitivity) @ sizes + self.measurement_noise.spread
 
     @functools.cached_property
     def _slopes(self) -> ca.Function:
