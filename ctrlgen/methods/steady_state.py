@@ -9,6 +9,7 @@ from ctrlgen.errors import SpecError
 from ctrlgen.specification import checks
 from ctrlgen.specification.model import Model
 from ctrlgen.specification.parameter import at_defaults, require_declared
+from ctrlgen.specification.sparse_lu import SparseLU
 from ctrlgen.symbolic import describe, entries, stack
 
 _OFFLINE_STEPS = 100
@@ -125,14 +126,7 @@ def _pivots(jacobian: np.ndarray, names: tuple[str, ...]) -> Pivots:
 
 
 def _solved(matrix: ca.SX, right: ca.SX, pivots: Pivots) -> ca.SX:
-    """Gaussian elimination as formulas, in which constants fold and zeros cost nothing."""
-    table = ca.densify(ca.horzcat(matrix, right))
-    for done, (row, column) in enumerate(pivots):
-        table[row, :] = table[row, :] / table[row, column]
-        for other, _ in pivots[done + 1 :]:
-            if not table[other, column].is_zero():
-                table[other, :] -= table[other, column] * table[row, :]
+    rows, columns = map(list, zip(*pivots, strict=True))
     solution = ca.SX.zeros(len(pivots))
-    for row, column in reversed(pivots):
-        solution[column] = table[row, -1] - ca.mtimes(table[row, :-1], solution)
+    solution[columns] = SparseLU(matrix[rows, columns], list(range(len(pivots)))).solve(right[rows])
     return solution
