@@ -7,7 +7,7 @@ are piecewise constant in its arguments, so whatever has a slope stays outside i
 import hashlib
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import casadi as ca
@@ -26,6 +26,8 @@ class Routine:
     unfit: Mapping[str, str]  # why it cannot be generated in a precision
     function: ca.Function
     _forward: ca.Function  # CasADi holds it only weakly
+    # The functions built around the call, each a sum that starts with one of its results. Messages name them as one.
+    formulas: dict[str, ca.Function] = field(default_factory=dict)
 
     def __call__(self, arguments: ca.SX) -> list[ca.SX]:
         return list(self.function(ca.SX(arguments)).nonzeros())

@@ -92,6 +92,18 @@ def without_zero_calls(matrix: ca.SX) -> ca.SX:
     return rewritten(matrix, rebuilt)
 
 
+def with_constant_calls_folded(matrix: ca.SX) -> ca.SX:
+    """CasADi folds operations on constants into numbers, but not calls."""
+    if not _scan(matrix).find_functions(0):
+        return matrix
+
+    def rebuilt(node: ca.SX, parts: list[ca.SX]) -> ca.SX:
+        result = with_operands(node, parts)
+        return ca.SX(ca.evalf(result)) if node.is_output() and parts and stack(parts).is_constant() else result
+
+    return rewritten(without_zero_calls(matrix), rebuilt)
+
+
 def rewritten(matrix: ca.SX, rule: Callable[[ca.SX, list[ca.SX]], ca.SX]) -> ca.SX:
     """`matrix` with each scalar inside it replaced by `rule(scalar, its operands as replaced)`."""
     copies: dict[int, ca.SX] = {}
@@ -189,9 +201,9 @@ def describe(node: ca.SX, depth: int = 5) -> str:
         return str(node.name())
     if depth == 0:
         return "..."
+    if call := _as_call(node):
+        return f"{call[0]}({', '.join(describe(argument, depth - 1) for argument in call[1])})"
     op, parts = node.op(), [describe(operand, depth - 1) for operand in operands(node)]
-    if node.is_output() and (routine := routine_of(callee(node))):
-        return f"{routine.kind}({', '.join(parts)})"
     if op in FUNCTIONS and op not in COMPARISONS:
         return f"{FUNCTIONS[op]}({', '.join(parts)})"
     if op in COMPARISONS:
@@ -200,10 +212,26 @@ def describe(node: ca.SX, depth: int = 5) -> str:
     for index, operand in enumerate(operands(node)):
         is_leading_term = op == ca.OP_ADD or (op == ca.OP_SUB and index == 0)
         binds_tighter = op in (ca.OP_SQ, ca.OP_INV) or (op == ca.OP_DIV and index == 1)
-        if operand.op() in (ARITHMETIC | loose if binds_tighter else loose) and not is_leading_term:
+        if operand.op() in (ARITHMETIC | loose if binds_tighter else loose) and not (
+            is_leading_term or _as_call(operand)
+        ):
             parts[index] = f"({parts[index]})"
     if op in INFIX:
         return f" {INFIX[op]} ".join(parts)
     return {ca.OP_NEG: "-{}", ca.OP_SQ: "{}^2", ca.OP_TWICE: "2 * {}", ca.OP_INV: "1 / {}"}.get(op, "...").format(
         *parts
     )
+
+
+def _as_call(node: ca.SX) -> tuple[str, list[ca.SX]] | None:
+    """The kind of routine and its arguments, if `node` is one of its results or a whole formula around it."""
+    lead = node
+    while lead.op() == ca.OP_ADD:
+        lead = lead.dep(0)
+    if not (lead.is_output() and (routine := routine_of(callee(lead)))):
+        return None
+    arguments = operands(lead)
+    given, *known = entries(
+        ca.cse(stack([node, lead, *(formula(*arguments) for formula in routine.formulas.values())]))
+    )
+    return (routine.kind, arguments) if any(ca.is_equal(given, value) for value in known) else None

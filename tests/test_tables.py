@@ -10,6 +10,7 @@ import pytest
 from scipy.interpolate import PchipInterpolator, RegularGridInterpolator
 
 import ctrlgen as cg
+from ctrlgen.symbolic import describe
 
 both_precisions = pytest.mark.parametrize("precision", ["float64", "float32"])
 TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
@@ -212,6 +213,21 @@ def test_data_decide_the_digest_but_not_the_length_of_the_code():
 
     assert controller(10).digest() == controller(10).digest() != controller(10, 1 + 1e-12).digest()
     assert len({cg.render_c(controller(size))["controller.c"].count(";") for size in (10, 10_000)}) == 1
+
+
+def test_a_table_of_a_parameter_can_be_a_bound():
+    u, speed, limit = ca.SX.sym("u"), cg.Parameter("speed", 1.0), cg.Table([0, 1, 3], [0.125, 0.5, 1])
+    model = cg.Model(a, u, ode=u, dt=0.1)
+    built = cg.build(cg.MPC(model, 8, (a - 5) ** 2 + u**2, constraints=[ca.fabs(u) <= limit(speed)]))
+    assert built.step([0]) == [0.5]
+    built.params.speed = 7
+    assert built.step([0]) == [1]
+
+
+@pytest.mark.parametrize("options", [(), ("linear",), ("smooth", "extend"), ("linear", "extend")])
+def test_messages_show_a_table_as_a_call(options):
+    curve, surface = cg.Table(EVEN, MAP[:, 0], *options), cg.Table((EVEN, UNEVEN), MAP, *options)
+    assert describe(curve(a * b) + a <= b * surface(a, b)) == "table(x_0 * x_1) + x_0 <= x_1 * table(x_0, x_1)"
 
 
 def test_a_fault_in_a_tables_argument_is_named():

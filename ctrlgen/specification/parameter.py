@@ -9,7 +9,7 @@ import numpy as np
 
 from ctrlgen.errors import SpecError
 from ctrlgen.specification import checks
-from ctrlgen.symbolic import entries, stack
+from ctrlgen.symbolic import entries, stack, with_constant_calls_folded
 
 MAX_PARAMETER_ENTRIES = 100_000
 
@@ -90,10 +90,10 @@ def parameters_in(values: Iterable[ca.SX]) -> tuple[DeclaredParameter, ...]:
 def at_defaults(value: ca.SX) -> ca.SX:
     """`value` with each parameter replaced by its default, at stage 0."""
     used = parameters_in([value])
-    if not used:
-        return value
-    defaults = np.concatenate([parameter.first_default for parameter in used])
-    return ca.substitute(value, stack([parameter.column for parameter in used]), ca.SX(defaults))
+    if used:
+        defaults = np.concatenate([parameter.first_default for parameter in used])
+        value = ca.substitute(value, stack([parameter.column for parameter in used]), ca.SX(defaults))
+    return with_constant_calls_folded(value)
 
 
 def default_value(value: ca.SX) -> np.ndarray:

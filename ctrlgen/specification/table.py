@@ -43,7 +43,8 @@ class Table:
 
         data = with_slopes(grids, table) if is_smooth else table.reshape(*shape, *[1] * len(grids))
         arguments = ca.SX.sym("argument", len(grids))
-        found = _routine(grids, data)(arguments)
+        routine = _routine(grids, data)
+        found = routine(arguments)
         fields = len(_Cell._fields)
         corners = np.empty(len(found) - fields * len(grids), dtype=object)
         for index, corner in enumerate(found[fields * len(grids) :]):
@@ -56,7 +57,7 @@ class Table:
             corners = np.empty(ends.shape[2:], dtype=object)
             for rest in np.ndindex(corners.shape):
                 corners[rest] = _blend(ends[(..., *rest)], cell, argument, extends)
-        self._function = ca.Function("table", entries(arguments), [corners.item()])
+        self._function = routine.formulas[outside] = ca.Function("table", entries(arguments), [corners.item()])
 
     def __call__(self, *arguments: Any) -> ca.SX | ca.DM:
         """The value at each entry of the arguments. Numbers give numbers."""
