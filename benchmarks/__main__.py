@@ -9,7 +9,7 @@ import click
 
 import ctrlgen as cg
 
-from . import builds, estimators, firmware, overhead, peers, scaling, tuning
+from . import builds, estimators, firmware, linear, overhead, peers, scaling, tuning
 from .problem import SUITE, Unsupported, load_problem
 from .report import Table
 
@@ -20,7 +20,7 @@ SECTIONS = {
     "overhead": (overhead.run, ("cartpole", "quadrotor")),
     "builds": (builds.run, ("quadrotor", "chain7")),
 }
-ALL_SECTIONS = (*SECTIONS, "firmware", "estimators")
+ALL_SECTIONS = (*SECTIONS, "firmware", "estimators", "linear")
 
 
 @click.command()
@@ -54,6 +54,8 @@ def _tables(problems: tuple[str, ...], sections: tuple[str, ...], rounds: int) -
             yield from firmware.run(problems)
         elif section == "estimators":
             yield from estimators.run()
+        elif section == "linear":
+            yield from linear.run()
         else:
             run, defaults = (tuning.run, SUITE) if section == "tune" else SECTIONS[section]
             yield from run([load_problem(name) for name in problems or defaults], rounds)

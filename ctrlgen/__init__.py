@@ -19,6 +19,7 @@ _PUBLIC = {
     "program.interface": ["StatusCode"],
     "specification.budget": ["Budget"],
     "specification.constraints": ["soft"],
+    "specification.linear": ["linear_model", "linearise"],
     "specification.model": ["Model"],
     "specification.parameter": ["Parameter"],
     "specification.requirements": ["after", "always", "finally_"],

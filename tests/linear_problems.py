@@ -17,6 +17,17 @@ TERMINAL = 5.0
 TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
 
 
+class RiccatiMPC(cg.MPC):
+    """Never condensed."""
+
+    def _condensed_design(self, machine):
+        return None
+
+
+def is_condensed(controller, precision="float64"):
+    return "condensed dual active-set" in cg.render_c(controller, precision=precision)["controller.h"]
+
+
 @dataclass(frozen=True)
 class Rows:
     """matrix z <= bound, or ==. Hard unless `weight` is given."""
@@ -178,7 +189,7 @@ class Family:
         values = {"target": problem.target} | {f"bound{i}": rows.bound for i, rows in enumerate(problem.rows)}
         return values | ({"dynamics": problem.dynamics, "weights": problem.weights} if self.varying else {})
 
-    def controller(self, **options):
+    def controller(self, method=cg.MPC, **options):
         problem, nx, units = self.draw(0), self.nx, self._units
         given = {"dynamics": ca.sparsify(ca.DM(problem.dynamics)), "weights": ca.DM(problem.weights)} | {
             name: cg.Parameter(name, value, per_stage=name == "target")
@@ -195,7 +206,7 @@ class Family:
             constraint = comparison if rows.weight is None else cg.soft(comparison, self.cost_unit * rows.weight)
             (terminal if rows.terminal else path).append(constraint)
         stage_cost = self.cost_unit * (tracking + ca.dot(given["weights"][nx:], z[nx:] ** 2))
-        return cg.MPC(model, self.horizon, stage_cost, self.cost_unit * TERMINAL * tracking, path, terminal, **options)
+        return method(model, self.horizon, stage_cost, self.cost_unit * TERMINAL * tracking, path, terminal, **options)
 
     def pose(self, built, problem):
         """Set the parameters, and return the measurement."""

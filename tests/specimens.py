@@ -56,6 +56,24 @@ def full_mpc(horizon=10, **options):
     )
 
 
+def full_linear_mpc(horizon=10, **options):
+    """Condensed, with every kind of row and of parameter."""
+    load, target = cg.Parameter("load", 0.0), cg.Parameter("target", 0.0, per_stage=True)
+    limits = cg.Parameter("limits", [-TORQUE, TORQUE])
+    fastest, price = cg.Parameter("fastest", 2.0), cg.Parameter("price", 3.0)
+    model = cg.Model([angle, rate], torque, ode=[rate, 9.81 * angle + torque + load], dt=0.05)
+    rows = [ca.fabs(rate) <= fastest, torque + rate <= 4.5, cg.soft(angle >= -0.1, price)]
+    return cg.MPC(
+        model,
+        horizon,
+        (angle - target) ** 2 + 0.1 * rate**2 + 0.01 * torque**2,
+        10 * (angle - target) ** 2 + rate**2,
+        [torque >= limits[0], torque <= limits[1], *rows],
+        [ca.fabs(angle) <= 0.5],
+        **options,
+    )
+
+
 def wide_mpc(horizon=10):
     """Enough signals for the sweep to use vectors, with equalities, no input bounds and a guess."""
     lags, trim = ca.SX.sym("lags", 6), ca.SX.sym("trim")
@@ -96,7 +114,7 @@ def lone_attitude():
 
 
 ESTIMATING = [observed_mpc, filtered_law, lone_filter, lone_attitude]
-ALL = [plain_law, full_law, free_mpc, linear_mpc, full_mpc, wide_mpc]
+ALL = [plain_law, full_law, free_mpc, linear_mpc, full_mpc, wide_mpc, full_linear_mpc]
 
 
 def plant_of(model):

@@ -17,6 +17,7 @@ GUARDS = {"fallback": 0.25, "max_missed": 2}
 CONTROLLERS = {
     "law": lambda: full_law(**GUARDS),
     "mpc": lambda: full_mpc(**GUARDS),
+    "condensed": lambda: specimens.full_linear_mpc(**GUARDS),
     "one iteration": lambda: full_mpc(iterations=1, **GUARDS),
 }
 both_precisions = pytest.mark.parametrize("precision", ["float64", "float32"])

@@ -5,6 +5,7 @@ import math
 import casadi as ca
 import numpy as np
 import pytest
+from linear_problems import RiccatiMPC
 
 import ctrlgen as cg
 
@@ -12,6 +13,7 @@ x, u = ca.SX.sym("x", 2), ca.SX.sym("u", 2)
 a, b = ca.vertsplit(u)
 one = cg.Parameter("one", 1.0)
 MODEL = cg.Model(x, u, next_state=u)
+both_solvers = pytest.mark.parametrize("method", [cg.MPC, RiccatiMPC])
 
 # Each constraint, and its nearest point to (3, -4).
 NEAREST = {
@@ -39,17 +41,19 @@ NEAREST = {
 
 @pytest.mark.filterwarnings("ignore:.sqrt.*at zero")  # a soft norm cannot be squared
 @pytest.mark.parametrize("name", NEAREST)
-def test_the_plan_is_the_nearest_allowed_point(name):
+@both_solvers
+def test_the_plan_is_the_nearest_allowed_point(name, method):
     constraints, nearest = NEAREST[name]
-    plan = cg.build(cg.MPC(MODEL, 2, ca.sumsqr(u - [3, -4]), 0, constraints)).solve([0, 0])
+    plan = cg.build(method(MODEL, 2, ca.sumsqr(u - [3, -4]), 0, constraints)).solve([0, 0])
     assert plan.status.ok, plan.status
     assert plan.inputs == pytest.approx(np.array([nearest] * 2), abs=1e-6)
 
 
-def test_each_entry_holds_at_its_own_stages():
+@both_solvers
+def test_each_entry_holds_at_its_own_stages(method):
     """A row on the state is free at stage 0 and holds at N. One with the input holds at 0."""
     rows = ca.vertcat(x[0], x[1] - b) <= 1
-    plan = cg.build(cg.MPC(MODEL, 2, ca.sumsqr(u - [3, -4]), 0, rows)).solve([9, 5])
+    plan = cg.build(method(MODEL, 2, ca.sumsqr(u - [3, -4]), 0, rows)).solve([9, 5])
     assert plan.status.ok
     assert plan.inputs == pytest.approx(np.array([[1, 4], [1, 3]]), abs=1e-6)
     assert plan.cost == pytest.approx(4 + 64 + 4 + 49)

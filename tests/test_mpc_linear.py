@@ -1,4 +1,4 @@
-"""MPC on random quadratic programmes, against Clarabel and the Riccati recursion."""
+"""The Riccati path on random quadratic programmes, against Clarabel and the Riccati recursion."""
 
 import platform
 from dataclasses import replace
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from linear_problems import TERMINAL, TOLERANCE, Family
+from linear_problems import TERMINAL, TOLERANCE, Family, RiccatiMPC
 
 import ctrlgen as cg
 
@@ -43,14 +43,14 @@ def faults(family, built, problems):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_cold_solve_matches_clarabel(name, precision):
     family = FAMILIES[name]
-    assert not faults(family, cg.build(family.controller(), precision), map(family.draw, range(25)))
+    assert not faults(family, cg.build(family.controller(RiccatiMPC), precision), map(family.draw, range(25)))
 
 
 @both_precisions
 @pytest.mark.parametrize("size", SIZES, ids=str)
 def test_any_size_matches_clarabel(size, precision):
     family = Family(*size, "inputs mixed")
-    assert not faults(family, cg.build(family.controller(), precision), map(family.draw, range(8)))
+    assert not faults(family, cg.build(family.controller(RiccatiMPC), precision), map(family.draw, range(8)))
 
 
 @both_precisions
@@ -86,7 +86,7 @@ def test_weights_may_change_by_orders_of_magnitude(factors, precision):
 @pytest.mark.parametrize("name", ["bounds", "every kind of row", "redundant rows", "equalities"])
 def test_a_step_is_right_whatever_its_warm_start(name, precision):
     family = FAMILIES[name]
-    built, found = cg.build(family.controller(), precision), []
+    built, found = cg.build(family.controller(RiccatiMPC), precision), []
     for problem in map(family.draw, range(100, 120)):
         written = built.step(family.pose(built, problem))
         found.append(family.fault(built, problem, built.plan))

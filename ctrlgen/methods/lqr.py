@@ -7,9 +7,12 @@ import casadi as ca
 import numpy as np
 
 from ctrlgen.errors import SpecError
+from ctrlgen.methods.estimators.detectability import Linearisation, hidden_mode
+from ctrlgen.methods.steady_state import nominal_solution
 from ctrlgen.specification import checks
 from ctrlgen.specification.model import Model
 from ctrlgen.specification.parameter import at_defaults, require_declared
+from ctrlgen.symbolic import stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,12 @@ def lqr(model: Model, stage_cost: Any, state: Any = None, input: Any = None) -> 
         is_stable = np.abs(np.linalg.eigvals(a - b @ gain)).max() < 1
     except (np.linalg.LinAlgError, ValueError):
         is_stable = False
+    if not is_stable and (mode := hidden_mode([Linearisation(a.T, b.T, b)], [])):  # the dual of detectability
+        names = ", ".join(f"'{model.state_names[index]}'" for index in mode.errors)
+        raise SpecError(
+            f"No LQR stabilises this linearisation: no input reaches the mode in {names}, which changes by a factor of "
+            f"{mode.growth:.4g} a period. Give it an input, or make it a parameter."
+        )
     if not is_stable:
         raise SpecError(
             "No LQR stabilises this linearisation. Every mode that is not stable must be reachable by the inputs and "
@@ -61,3 +70,38 @@ def lqr(model: Model, stage_cost: Any, state: Any = None, input: Any = None) -> 
         )
     error = model.state - x
     return Regulator(gain, riccati, u - ca.mtimes(gain, error), ca.bilin(ca.DM(riccati), error))
+
+
+def lqr_terminal_cost(model: Model, stage_cost: ca.SX) -> ca.SX:
+    """The LQR's cost-to-go about the equilibrium of least stage cost, which follows the parameters.
+
+    That equilibrium and its costate are one Newton step from those of the default parameters: exact for a linear model
+    and a quadratic cost. Input rates count as zero, and weights keep their defaults.
+    """
+    if model.quaternions:
+        raise SpecError('terminal_cost="lqr" does not take a model with quaternions. Write the terminal cost out.')
+    z, costate = model.signals, ca.SX.sym("costate", model.nx)
+    cost = _with_default_weights(ca.substitute(stage_cost, model.input_rate, ca.SX.zeros(model.nu)), z)
+    unknowns = ca.vertcat(z, costate)
+    curvature, residual = ca.hessian(cost + ca.dot(costate, model.next_state - model.state), unknowns)
+    local = ca.Function("local", [unknowns], [at_defaults(residual), at_defaults(curvature)])
+    try:
+        nominal = nominal_solution(local, np.zeros(unknowns.numel()))
+    except SpecError as error:
+        raise SpecError(
+            'terminal_cost="lqr" found no equilibrium of least cost, starting from zero. '
+            "Name one in cg.lqr(model, stage_cost, state, input).cost_to_go."
+        ) from error
+    riccati = lqr(model, cost, nominal[: model.nx], nominal[model.nx : z.numel()]).riccati
+    inverse = ca.sparsify(ca.DM(np.linalg.inv(local(nominal)[1].full())))
+    rest = nominal - inverse @ ca.substitute(residual, unknowns, ca.SX(nominal))
+    gap = model.state - rest[: model.nx]
+    triangle = ca.sparsify(ca.DM(2 * np.triu(riccati) - np.diag(np.diag(riccati))))
+    return ca.dot(gap, triangle @ gap + rest[z.numel() :])
+
+
+def _with_default_weights(cost: ca.SX, z: ca.SX) -> ca.SX:
+    """A weight is a parameter in the curvature of a quadratic cost. It must stay as the Riccati equation saw it."""
+    curvature = ca.hessian(cost, z)[0]
+    weights = stack([] if ca.depends_on(curvature, z) else ca.symvar(curvature))
+    return cost if weights.is_empty() else ca.substitute(cost, weights, at_defaults(weights))

@@ -44,7 +44,7 @@ def steady_state(model: Model, equations: Any, state: Any = None, input: Any = N
 
     local = ca.Function("local", [unknowns], [at_defaults(residual), at_defaults(jacobian)])
     is_linear = not ca.depends_on(ca.vec(jacobian), unknowns)
-    nominal = np.zeros(unknowns.numel()) if is_linear else _nominal_solution(local, np.r_[x, u])
+    nominal = np.zeros(unknowns.numel()) if is_linear else nominal_solution(local, np.r_[x, u])
     pivots = _pivots(np.array(local(nominal)[1]), model.state_names + model.input_names)
     newton = unknowns - _solved(jacobian, residual, pivots)
     target = ca.SX(nominal)
@@ -68,7 +68,7 @@ def _read_equations(equations: Any, model: Model) -> ca.SX:
     return stack([entry.dep(0) - entry.dep(1) for entry in entries(column)])
 
 
-def _nominal_solution(local: ca.Function, point: np.ndarray) -> np.ndarray:
+def nominal_solution(local: ca.Function, point: np.ndarray) -> np.ndarray:
     """Damped Newton steps, judged by the length of the next step so that the equations' units do not matter."""
     for _ in range(_OFFLINE_STEPS):
         residual, jacobian = (np.array(part) for part in local(point))

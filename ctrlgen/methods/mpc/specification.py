@@ -4,9 +4,9 @@ minimise    sum over k < N of stage_cost(x_k, u_k), plus terminal_cost(x_N)
 subject to  x_0 = measurement, x_{k+1} = next_state(x_k, u_k), and the constraints
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import casadi as ca
 import numpy as np
@@ -14,6 +14,9 @@ import numpy as np
 from ctrlgen.errors import SpecError
 from ctrlgen.methods.controller import Controller
 from ctrlgen.methods.diagnosis import Inspector
+from ctrlgen.methods.linear_mpc.choice import Design, condensed_design
+from ctrlgen.methods.linear_mpc.lowering import default_sweeps, lower_condensed
+from ctrlgen.methods.lqr import lqr_terminal_cost
 from ctrlgen.methods.mpc.lowering import lower
 from ctrlgen.methods.mpc.nominal import legal_input, operating_point, probe_points
 from ctrlgen.methods.mpc.problem import Guess, Problem
@@ -33,10 +36,11 @@ MAX_DERIVATIVE_WORK = 2_000_000  # operations in a stage, times states and input
 
 @dataclass(frozen=True, eq=False)
 class MPC(Controller):
-    """Nonlinear model predictive control over `horizon` stages.
+    """Model predictive control over `horizon` stages.
 
     A step iterates to tolerance, at most `max_iterations` times; with `iterations` it does exactly that many.
-    `max_sweeps` caps its Riccati sweeps, over all iterations.
+    `max_sweeps` caps its sweeps, over all iterations. A linear problem gets a condensed solver where that is better.
+    `terminal_cost="lqr"` is the LQR's cost-to-go about the equilibrium of least stage cost.
     `stage_periods` gives each stage's length in control periods; by default all are 1.
     `initial_guess` is inputs, or a pair (states, inputs): each one vector for all stages, or one row a stage.
     """
@@ -58,9 +62,6 @@ class MPC(Controller):
         self._set(
             horizon=checks.count(self.horizon, "horizon", 1, MAX_HORIZON),
             stage_cost=checks.expression(self.stage_cost, "stage_cost", 1),
-            terminal_cost=checks.expression(
-                0 if self.terminal_cost is None else self.terminal_cost, "terminal_cost", 1
-            ),
             constraints=as_tuple(self.constraints),
             terminal_constraints=as_tuple(self.terminal_constraints),
             iterations=None if self.iterations is None else checks.count(self.iterations, "iterations", 1, 10_000),
@@ -71,10 +72,15 @@ class MPC(Controller):
         self._set(stage_periods=self._read_stage_periods())
         signals = ca.vertcat(model.signals, model.input_rate)
         require_declared(self.stage_cost, "stage_cost", signals, "states, inputs and parameters")
+        self._set(terminal_cost=self._read_terminal_cost(), _ends_in_lqr=isinstance(self.terminal_cost, str))
         require_declared(self.terminal_cost, "terminal_cost", model.state, "states and parameters")
         self._read_limits(self.constraints, self.terminal_constraints)
         work = ca.n_nodes(stack(list(self.formulas().values()))) * (model.nx + model.nu)
         checks.within_limit(work, MAX_DERIVATIVE_WORK, "A stage's operations times its states and inputs")
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some arguments changed. An "lqr" terminal cost is designed again."""
+        return super().replace(**({"terminal_cost": "lqr"} if vars(self)["_ends_in_lqr"] else {}) | changes)
 
     @property
     def planning_horizon(self) -> int:
@@ -90,15 +96,7 @@ class MPC(Controller):
         }
 
     def summary(self) -> tuple[str, ...]:
-        if self.iterations is None:
-            work = f"A step iterates to tolerance, at most {self.max_iterations} times."
-        else:
-            work = f"A step does exactly {self.iterations} iteration{'s' if self.iterations > 1 else ''}."
-        return (
-            f"Model predictive control over {self.horizon} stages, by SQP on a Riccati sweep.",
-            work,
-            f"It makes at most {self._sweep_limit} sweeps.",
-        )
+        return ()  # the solver depends on the precision, so `program` describes it
 
     @property
     def preview_steps(self) -> np.ndarray:
@@ -129,7 +127,21 @@ class MPC(Controller):
         return with_last_inputs(with_stage_lengths(plain, self.stage_periods or (1,)))
 
     def program(self, machine: Machine) -> Program:
-        return lower(self, self.problem, machine)
+        if design := self._condensed_design(machine):
+            sweeps = self.max_sweeps or default_sweeps(design)
+            program = lower_condensed(self, design, machine, sweeps)
+            solver, work = "a condensed dual active-set method", "A step solves one quadratic programme."
+        else:
+            sweeps, program = self._sweep_limit, lower(self, self.problem, machine)
+            solver, work = (
+                "SQP on a Riccati sweep",
+                f"A step iterates to tolerance, at most {self.max_iterations} times.",
+            )
+            if self.iterations is not None:
+                work = f"A step does exactly {self.iterations} iteration{'s' if self.iterations > 1 else ''}."
+        own = f"Model predictive control over {self.horizon} stages, by {solver}.", work
+        summary = (*own, f"It makes at most {sweeps} sweeps.", *program.interface.summary)
+        return replace(program, interface=replace(program.interface, summary=summary))
 
     def diagnose(self, state: np.ndarray, values: dict[str, np.ndarray] | None = None) -> str | None:
         remembered = list(self.problem.remembered_inputs)
@@ -158,6 +170,9 @@ class MPC(Controller):
         """A point of `problem` without the states that its transforms added."""
         return np.r_[point[: self.model.nx], point[-self.model.nu :]]
 
+    def _condensed_design(self, machine: Machine) -> Design | None:
+        return condensed_design(self.problem, machine)
+
     def _inspector(self) -> Inspector:
         formulas = self.formulas()
         if self.model.ode is not None:  # first, because its text is the user's own
@@ -165,6 +180,13 @@ class MPC(Controller):
         at_rest = ca.SX.zeros(self.model.nu)
         formulas = {name: ca.substitute(value, self.model.input_rate, at_rest) for name, value in formulas.items()}
         return Inspector(formulas, self.model.signals, self.parameters, derivatives=True)
+
+    def _read_terminal_cost(self) -> ca.SX:
+        if not isinstance(self.terminal_cost, str):
+            return checks.expression(0 if self.terminal_cost is None else self.terminal_cost, "terminal_cost", 1)
+        if self.terminal_cost != "lqr":
+            raise SpecError(f'terminal_cost is {self.terminal_cost!r}. Give a formula, or "lqr".')
+        return lqr_terminal_cost(self.model, self.stage_cost)
 
     def _read_stage_periods(self) -> tuple[int, ...] | None:
         if self.stage_periods is None:
