@@ -53,4 +53,4 @@ scenario = cg.Scenario(
     requirements=[cg.always(ca.fabs(attitude) <= 0.25), cg.after(7.0, ca.fabs(error) <= 0.02)],
 )
 
-budget = cg.Budget(flash=22_000, ram=4_800, stack=700, instructions=30_000)
+budget = cg.Budget(flash=25_000, ram=4_800, stack=700, instructions=22_000)

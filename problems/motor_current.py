@@ -1,4 +1,4 @@
-"""The current loop of a permanent-magnet motor at 10 kHz, in rotor coordinates, within its voltage and current limits."""
+"""The dq current loop of a permanent-magnet motor at 10 kHz, within its voltage and current limits."""
 
 import casadi as ca
 import numpy as np
@@ -32,7 +32,7 @@ holding = cg.steady_state(model, current == reference).input
 
 controller = cg.MPC(
     model,
-    horizon=3,
+    horizon=2,
     stage_cost=ca.sumsqr(current - reference) + 0.02 * ca.sumsqr(voltage - holding),
     terminal_cost="lqr",
     constraints=[octagon(voltage, bus / np.sqrt(3)), cg.soft(octagon(current, MOST_CURRENT), 100)],
@@ -53,4 +53,4 @@ scenario = cg.Scenario(
     ],
 )
 
-budget = cg.Budget(flash=14_000, ram=1_600, stack=600, instructions=15_000)
+budget = cg.Budget(flash=25_000, ram=1_400, stack=700, instructions=12_000)

@@ -172,6 +172,17 @@ def test_a_formula_that_is_nan_is_a_numerical_failure(precision):
     assert built.status.ok
 
 
+@both_precisions
+def test_a_long_horizon_that_saturates_throughout_is_right(precision):
+    controller = cart(constraints=LIMITS[0], horizon=100)
+    assert is_condensed(controller, precision)
+    built, exact = cg.build(controller, precision), cg.build(cart(RiccatiMPC, LIMITS[0], horizon=100))
+    for start in ([5, 0], [30, 0], [-20, -6]):
+        plan = built.solve(start)
+        assert plan.status.ok
+        assert plan.cost == pytest.approx(exact.solve(start).cost, rel=TOLERANCE[precision])
+
+
 @pytest.mark.parametrize(
     "controller",
     [

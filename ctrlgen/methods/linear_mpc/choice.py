@@ -17,6 +17,7 @@ from ctrlgen.symbolic import stack
 LEAST_PIVOT = {"float32": 1e-6, "float64": 1e-12}  # relative to its diagonal: a smaller one may be only rounding
 _MEMORY_RATIO = 3  # how much more flash and RAM the faster solver may take
 _RICCATI_CODE = 9000  # the size of the Riccati path's routines beyond the condensed solver's, in reals
+_UNSTABLE_MARGIN, _STABLE_MARGIN = 4, 0.005  # on the least pivot
 _SOFT_ROUNDING = 1e-3  # of a soft row's weight, relative to the narrowest band
 
 
@@ -65,9 +66,12 @@ def _is_safe(design: Design, machine: Machine) -> bool:
         return False
 
     # The least pivot that saturated inputs can cause: what is left of one's freedom when all the others are held.
+    # Unless the plant is unstable, only a start that is absurdly far off comes near it.
     inputs = condensed.root[[band.grade == Grade.BOUND for band, _ in bands.rows]]
     inverse = np.linalg.inv(inputs / np.linalg.norm(inputs, axis=1, keepdims=True))
-    if not 1 / np.sum(inverse**2, axis=0).max() > 4 * LEAST_PIVOT[machine.precision]:
+    radii = [np.abs(np.linalg.eigvals(part.matrix[:, : len(part.matrix)])).max() for part in design.linear.dynamics]
+    margin = _UNSTABLE_MARGIN if np.prod(radii) > 2 else _STABLE_MARGIN
+    if not 1 / np.sum(inverse**2, axis=0).max() > margin * LEAST_PIVOT[machine.precision]:
         return False
 
     weights = [side.weight * condensed.unit[band] for band in bands.all for side in (band.lower, band.upper)]
