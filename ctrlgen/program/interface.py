@@ -32,7 +32,7 @@ STATUS_MEANINGS = {
 INFO_FIELDS = {
     "status": "of the last call",
     "iterations": "of the optimiser",
-    "sweeps": "Riccati factorisations, whole or partial",
+    "sweeps": "units of work: Riccati factorisations, whole or partial, or solves with a condensed one",
     "active": "constraints at their limit, over all stages",
     "missed": "steps in a row with no fresh result",
     "culprit": "what a status other than OK is about, from the list below; else -1",
