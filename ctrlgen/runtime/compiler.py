@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctrlgen.errors import BuildError, SpecError
@@ -30,7 +30,7 @@ class Compiler:
     family: str  # "gcc", "clang" or "zig"
     program: tuple[str, ...]  # with the user's own arguments
     flags: tuple[str, ...]
-    identity: str  # its predefined macros: its version and the processor's features
+    identity: str = field(repr=False)  # its predefined macros: its version and the processor's features
 
     @property
     def description(self) -> str:

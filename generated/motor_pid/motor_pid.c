@@ -38,6 +38,9 @@ typedef char real_has_the_right_size[sizeof(real) == 4 ? 1 : -1];
 #define ZERO(dst, bytes) memset(dst, 0, bytes)
 #endif
 
+/* Copies a constant array, hidden from the optimiser: GCC 12 on x86 can turn {a, a, 0, 0} into {a, a, a, a}. */
+#define COPY_CONSTANT(dst, src, bytes) do { const void *volatile hidden = (src); COPY(dst, hidden, bytes); } while (0)
+
 #define REAL_EPSILON 1.1920929e-07f
 #define REAL_MAX 3.4028235e+38f
 typedef uint32_t real_bits;
@@ -133,7 +136,7 @@ typedef struct {
     real law_result[3]; /* the input, then the next memory */
 } scratch;
 
-/* By field. */
+/* The parameters' defaults, field by field. */
 static const real default_parameters[4] = {0.0f, 15.0f, 80.0f, 0.8f};
 
 /* Where each parameter ends. */
@@ -142,7 +145,7 @@ static const int32_t field_end[4] = {1, 2, 3, 4};
 /* Taken as applied before the first step. */
 static const real first_input[1] = {0.0f};
 
-/* After init. */
+/* The law's memory after init. */
 static const real first_law_memory[2] = {0.0f, 0.0f};
 
 /* A measurement below this is bad. */
@@ -217,7 +220,7 @@ NOINLINE void evaluate_law(memory *m, scratch *w, const real *state, const real 
 
 static void start_law(memory *m)
 {
-    COPY(m->law_memory, first_law_memory, sizeof m->law_memory);
+    COPY_CONSTANT(m->law_memory, first_law_memory, sizeof m->law_memory);
 }
 
 /* Nothing is kept unless all of it is finite: clamping would turn a NaN into a full-scale input. */
@@ -371,9 +374,11 @@ static status conclude(report *info, status outcome, int bad_signal, int bad_par
 void motor_pid_init(motor_pid_t *controller)
 {
     ZERO(controller, sizeof *controller);
-    COPY(&controller->params, default_parameters, sizeof controller->params);
-    COPY(controller->memory.parameters, default_parameters, sizeof default_parameters);
-    note_applied(&controller->memory, first_input);
+    COPY_CONSTANT(&controller->params, default_parameters, sizeof controller->params);
+    COPY_CONSTANT(controller->memory.parameters, default_parameters, sizeof default_parameters);
+    real input[NU];
+    COPY_CONSTANT(input, first_input, sizeof input);
+    note_applied(&controller->memory, input);
     clear_report(&controller->info);
     start(&controller->memory);
 }

@@ -66,7 +66,7 @@ typedef struct {
 typedef struct {
     int32_t status; /* of the last call */
     int32_t iterations; /* of the optimiser */
-    int32_t sweeps; /* Riccati factorisations, whole or partial */
+    int32_t sweeps; /* units of work: Riccati factorisations, whole or partial, or solves with a condensed one */
     int32_t active; /* constraints at their limit, over all stages */
     int32_t missed; /* steps in a row with no fresh result */
     int32_t culprit; /* what a status other than OK is about, from the list below; else -1 */

@@ -38,6 +38,9 @@ typedef char real_has_the_right_size[sizeof(real) == 4 ? 1 : -1];
 #define ZERO(dst, bytes) memset(dst, 0, bytes)
 #endif
 
+/* Copies a constant array, hidden from the optimiser: GCC 12 on x86 can turn {a, a, 0, 0} into {a, a, a, a}. */
+#define COPY_CONSTANT(dst, src, bytes) do { const void *volatile hidden = (src); COPY(dst, hidden, bytes); } while (0)
+
 #define REAL_EPSILON 1.1920929e-07f
 #define REAL_MAX 3.4028235e+38f
 typedef uint32_t real_bits;
@@ -308,7 +311,7 @@ typedef struct {
     real limit[2][NU][LIMIT_STAGES]; /* lower and upper bounds of the inputs */
     real clamp[NU][STRIDE]; /* -1 or 1 if an input is held on its lower or upper bound, else 0 */
     real input_penalty[NU][STRIDE]; /* interior point: the penalties of both bounds together */
-    real input_force[NU][STRIDE]; /* of both bounds together */
+    real input_force[NU][STRIDE]; /* that an input feels from its bounds */
     real slack[ROWS][STRIDE]; /* interior point: how far a row is from its limit */
     real excess[GENERAL_ROWS][STRIDE]; /* interior point: how far a row has given way */
     real predicted[ROWS][STRIDE]; /* interior point: the predictor's change in the multiplier */
@@ -325,8 +328,8 @@ typedef struct {
     real dynamics[160]; /* by stage; outside the sweep it holds a copy of the plan or the step */
     real terms[1][1]; /* entries of the gradient, the Hessian and dc/dz */
     real curvature[6][STRIDE]; /* the rest of the Hessian */
-    real terminal_terms[1]; /* likewise, at stage N */
-    real terminal_curvature[1]; /* likewise, at stage N */
+    real terminal_terms[1]; /* entries of the gradient, the Hessian and dc/dz, at stage N */
+    real terminal_curvature[1]; /* the rest of the Hessian, at stage N */
 } scratch;
 
 /* Taken as applied before the first step. */
@@ -344,7 +347,7 @@ static const int16_t first_stage[4] = {1, 1, 0, 0};
 /* Where each row last holds. */
 static const int16_t last_stage[4] = {20, 20, 19, 19};
 
-/* Of each row. */
+/* Whether each row is an equality. */
 static const int8_t is_equality[4] = {0, 0, 0, 0};
 
 /* 0 for a soft row. Of two hard rows, the higher gives way later. */
@@ -905,19 +908,20 @@ INLINE void find_cost_scale(memory *m, scratch *w, real *scale)
 typedef struct {
     report *info;
     int sweep_limit;
-    int stale;       /* the last stage that the factorisation no longer fits; N if none does, -1 if all do */
-    int is_prepared; /* whether all but stage 0 is linearised and factorised already */
-    int is_interior; /* whether the input bounds act by penalties, and not by clamping */
+    int stale;        /* the last stage that the factorisation no longer fits; N if none does, -1 if all do */
+    int is_prepared;  /* whether all but stage 0 is linearised and factorised already */
+    int is_interior;  /* whether the input bounds act by penalties, and not by clamping */
     int is_tentative; /* whether only the first input may change, unless the step ends well */
-    real cost_scale; /* of the cost's curvature, against the one that `weight` was made for */
-    real elasticity; /* a hard row gives way at this multiple of `pull` */
-    real blend;      /* the share of the remaining curvature in H: 0 is Gauss-Newton, 1 is Newton */
+    int stalls;       /* small steps that did not shrink */
+    real cost_scale;  /* of the cost's curvature, against the one that `weight` was made for */
+    real elasticity;  /* a hard row gives way at this multiple of `pull` */
+    real blend;       /* the share of the remaining curvature in H: 0 is Gauss-Newton, 1 is Newton */
     real last_blend;
-    real movement;  /* the weighted size of what the plan does */
-    real noise;     /* the weighted size of a step that rounding alone causes */
-    real pull;      /* the weighted size of the cost's gradient, or of one that would cause `movement` */
-    real curvature; /* of the cost along the last step that was searched */
-    real cost, gap; /* of the plan: its cost without the rows, and its weighted gaps */
+    real movement;    /* the weighted size of what the plan does */
+    real noise;       /* the weighted size of a step that rounding alone causes */
+    real pull;        /* the weighted size of the cost's gradient, or of one that would cause `movement` */
+    real curvature;   /* of the cost along the last step that was searched */
+    real cost, gap;   /* of the plan: its cost without the rows, and its weighted gaps */
 } solver;
 
 /* The entries of w->measure. The last three are squares. */
@@ -2125,15 +2129,16 @@ static qp_outcome solve_programme(memory *m, scratch *w, solver *s, qp_outcome p
     return NOT_CONVEX;
 }
 
-/* Whether what remains after a step of `size` is within tolerance, or is only rounding. */
-static int has_converged(const solver *s, real size, real last_size)
+/* Whether what remains after a step of `size` is within tolerance, or is only rounding: small steps have twice
+ * failed to shrink. */
+static int has_converged(solver *s, real size, real last_size)
 {
     const real rate = last_size > 0 ? size / last_size : R(0.5);
     const real remaining = rate < R(0.5) ? size * real_max(2 * rate, R(0.01)) : size;
     const real forces = real_min(s->pull / s->cost_scale, 10 * s->noise / REAL_EPSILON); /* these round too */
     const real stalled = STALL_TOLERANCE * (s->movement + R(0.1) * forces) + 32 * s->noise;
-    const int has_stalled = rate > R(0.5) && rate < R(1.5) && size <= stalled;
-    return remaining <= TOLERANCE * s->movement + 2 * s->noise || has_stalled;
+    s->stalls = size <= stalled ? s->stalls + (rate > R(0.5)) : 0;
+    return remaining <= TOLERANCE * s->movement + 2 * s->noise || (s->stalls >= 2 && rate < R(1.5));
 }
 
 /* Chooses the next iteration's damping and curvature. Gauss-Newton is cheaper and safer, until it proves slow. */
@@ -2224,59 +2229,9 @@ static status optimise(memory *m, scratch *w, solver *s, int iterations, int is_
     return verdict;
 }
 
-/* ---- The plan from call to call ---- */
+/* ---- The plan: guessing it, and moving it on by a period ---- */
 
 enum { NO_PLAN, FRESH_PLAN, SPENT_PLAN }; /* a plan is spent once its first input has been written */
-
-/* What the last step left. */
-enum {
-    TRUSTED,
-    DOUBTED, /* it saw a jump or a surge */
-    SPOILT,  /* and did not end well */
-    HELD     /* it saw a jump and did not end well, but left the plan alone */
-};
-
-#define SURGE 100 /* of the cost's pull from one step to the next, beyond which a step is doubted */
-
-static void start(memory *m) { m->phase = NO_PLAN; }
-
-/* Must be called by whatever changes the scratch, the plan or the parameters between a preparation and its step. */
-static void forget_preparation(memory *m) { m->prepared_at = 0; }
-
-/* Differs if the controller has been copied to an address that aligns its scratch differently. */
-INLINE int32_t place_of(const memory *m, const scratch *w) { return (int32_t)((uintptr_t)w - (uintptr_t)m); }
-
-static void begin(memory *m, scratch *w, solver *s, report *info, int sweep_limit)
-{
-    ZERO(s, sizeof *s);
-    s->info = info;
-    s->sweep_limit = sweep_limit;
-    s->elasticity = ELASTICITY;
-    find_cost_scale(m, w, &s->cost_scale);
-    for (int k = 0; k < LIMIT_STAGES && k < N; ++k) {
-        real lower[NU], upper[NU];
-        input_limits(m, w, k, lower, upper);
-        for (int a = 0; a < NU; ++a) {
-            w->limit[0][a][k] = lower[a];
-            w->limit[1][a][k] = upper[a];
-        }
-    }
-}
-
-/* Only a real-time iteration hands its damping on: with one iteration a step, it cannot afford to find it again. */
-static void end(memory *m, const solver *s, status outcome, int is_real_time, int jumped)
-{
-    const int is_doubted = jumped || (m->phase != NO_PLAN && m->doubt == TRUSTED && s->pull > SURGE * m->usual_pull);
-
-    if (!is_doubted) {
-        m->usual_movement = s->movement;
-        m->usual_pull = s->pull;
-    }
-    m->last_pull = s->pull;
-    m->doubt = !is_doubted ? TRUSTED : outcome == pendulum_OK ? DOUBTED : s->is_tentative ? HELD : SPOILT;
-    m->phase = outcome == pendulum_NUMERICAL_FAILURE && !s->is_tentative ? NO_PLAN : FRESH_PLAN;
-    m->damping = is_real_time && !is_doubted ? real_min(m->damping, 1) : 0;
-}
 
 /* Replaces the plan by the initial guess. */
 static void guess(memory *m, scratch *w, const real *state)
@@ -2316,6 +2271,24 @@ INLINE void shift(real *by_stage, int last, int interpolates)
     (void)interpolates;
 }
 
+/* Whether every row has been last active at one stage for three steps. A plant that rests on a limit has such a
+ * pattern, which stays where it is in the horizon. */
+static int is_standing(memory *m)
+{
+    m->standing += m->standing < 2;
+    for (int r = 0; r < ROWS; ++r) {
+        int end = 0;
+        EACH_BLOCK_OF(k, r) {
+            const mask is_zero = lanes_same(lanes_load(&m->multiplier[r][k]), lanes_all(0));
+            const mask active = row_holds(r, k) & lanes_invert(is_zero);
+            end = lanes_any(active) ? last_of(active, k) + 1 : end;
+        }
+        m->standing = end == m->active_end[r] ? m->standing : 0;
+        m->active_end[r] = (int16_t)end;
+    }
+    return m->standing == 2;
+}
+
 /* A spent plan moves one stage earlier, with its last stage repeated. */
 static void renew(memory *m)
 {
@@ -2323,36 +2296,27 @@ static void renew(memory *m)
         for (int i = 0; i < NZ; ++i) {
             shift(m->plan[i], i < NX ? N : N - 1, 1);
         }
+        const int stands = is_standing(m);
         for (int r = 0; r < ROWS; ++r) {
-            shift(m->multiplier[r], last_stage[r], 0);
+            if (m->active_end[r] > 0 && (!stands || m->active_end[r] > last_stage[r])) {
+                shift(m->multiplier[r], last_stage[r], 0);
+            }
         }
         m->phase = FRESH_PLAN;
     }
 }
 
-static void spend(memory *m, real *input)
-{
-    if (m->phase != NO_PLAN) {
-        m->phase = SPENT_PLAN;
-        for (int a = 0; a < NU; ++a) {
-            input[a] = m->plan[NX + a][0];
-        }
-    }
-}
+/* ---- Deciding whether the last plan is still the best start ---- */
 
-static void record_input(memory *m, const real *input)
-{
-    for (int a = 0; a < NU; ++a) {
-        m->plan[NX + a][0] = input[a];
-    }
-}
+/* What the last step left. */
+enum {
+    TRUSTED,
+    DOUBTED, /* it saw a jump or a surge */
+    SPOILT,  /* and did not end well */
+    HELD     /* it saw a jump and did not end well, but left the plan alone */
+};
 
-static void coast(memory *m, real *input)
-{
-    forget_preparation(m);
-    renew(m);
-    spend(m, input);
-}
+#define SURGE 100 /* of the cost's pull from one step to the next, beyond which a step is doubted */
 
 /* Whether the measurement is much further from the plan than usual, and than the plan itself moves. */
 static int has_jumped(memory *m, const real *state)
@@ -2412,6 +2376,72 @@ static int start_warm(memory *m, scratch *w, solver *s, const real *state)
         ZERO(m->multiplier, sizeof m->multiplier);
     }
     return jumped;
+}
+
+/* Only a real-time iteration hands its damping on: with one iteration a step, it cannot afford to find it again. */
+static void end(memory *m, const solver *s, status outcome, int is_real_time, int jumped)
+{
+    const int is_doubted = jumped || (m->phase != NO_PLAN && m->doubt == TRUSTED && s->pull > SURGE * m->usual_pull);
+
+    if (!is_doubted) {
+        m->usual_movement = s->movement;
+        m->usual_pull = s->pull;
+    }
+    m->last_pull = s->pull;
+    m->doubt = !is_doubted ? TRUSTED : outcome == pendulum_OK ? DOUBTED : s->is_tentative ? HELD : SPOILT;
+    m->phase = outcome == pendulum_NUMERICAL_FAILURE && !s->is_tentative ? NO_PLAN : FRESH_PLAN;
+    m->damping = is_real_time && !is_doubted ? real_min(m->damping, 1) : 0;
+}
+
+/* ---- What the entry points ask of the solver ---- */
+
+static void start(memory *m) { m->phase = NO_PLAN; }
+
+/* Must be called by whatever changes the scratch, the plan or the parameters between a preparation and its step. */
+static void forget_preparation(memory *m) { m->prepared_at = 0; }
+
+/* Differs if the controller has been copied to an address that aligns its scratch differently. */
+INLINE int32_t place_of(const memory *m, const scratch *w) { return (int32_t)((uintptr_t)w - (uintptr_t)m); }
+
+static void begin(memory *m, scratch *w, solver *s, report *info, int sweep_limit)
+{
+    ZERO(s, sizeof *s);
+    s->info = info;
+    s->sweep_limit = sweep_limit;
+    s->elasticity = ELASTICITY;
+    find_cost_scale(m, w, &s->cost_scale);
+    for (int k = 0; k < LIMIT_STAGES && k < N; ++k) {
+        real lower[NU], upper[NU];
+        input_limits(m, w, k, lower, upper);
+        for (int a = 0; a < NU; ++a) {
+            w->limit[0][a][k] = lower[a];
+            w->limit[1][a][k] = upper[a];
+        }
+    }
+}
+
+static void spend(memory *m, real *input)
+{
+    if (m->phase != NO_PLAN) {
+        m->phase = SPENT_PLAN;
+        for (int a = 0; a < NU; ++a) {
+            input[a] = m->plan[NX + a][0];
+        }
+    }
+}
+
+static void record_input(memory *m, const real *input)
+{
+    for (int a = 0; a < NU; ++a) {
+        m->plan[NX + a][0] = input[a];
+    }
+}
+
+static void coast(memory *m, real *input)
+{
+    forget_preparation(m);
+    renew(m);
+    spend(m, input);
 }
 
 /* The next step's first iteration, for the state that the plan predicts, up to the last stage of its sweep. */
@@ -2589,7 +2619,9 @@ static status conclude(report *info, status outcome, int bad_signal, int bad_par
 void pendulum_init(pendulum_t *controller)
 {
     ZERO(controller, sizeof *controller);
-    note_applied(&controller->memory, first_input);
+    real input[NU];
+    COPY_CONSTANT(input, first_input, sizeof input);
+    note_applied(&controller->memory, input);
     clear_report(&controller->info);
     start(&controller->memory);
 }

@@ -60,7 +60,7 @@ typedef enum {
 typedef struct {
     int32_t status; /* of the last call */
     int32_t iterations; /* of the optimiser */
-    int32_t sweeps; /* Riccati factorisations, whole or partial */
+    int32_t sweeps; /* units of work: Riccati factorisations, whole or partial, or solves with a condensed one */
     int32_t active; /* constraints at their limit, over all stages */
     int32_t missed; /* steps in a row with no fresh result */
     int32_t culprit; /* what a status other than OK is about, from the list below; else -1 */
@@ -84,10 +84,12 @@ typedef struct {
     int32_t is_confirmed; /* whether a solve or a later measurement has borne the plan out */
     pendulum_real usual_jump; /* weighted distance of a measurement from the plan */
     pendulum_real usual_movement; /* of the last plan that was not doubted */
-    pendulum_real usual_pull; /* likewise */
+    pendulum_real usual_pull; /* of that plan */
     pendulum_real last_pull; /* of the last plan */
     int32_t prepared_at; /* where the scratch holds a preparation for the next step, or 0 */
     pendulum_real multiplier[4][21]; /* of each row */
+    int16_t active_end[4]; /* the stage after the last at which each row was active */
+    int32_t standing; /* for how many steps none of those has changed */
 } pendulum_memory_t;
 
 /* One controller, with all the memory that it uses. */
