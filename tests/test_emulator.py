@@ -2,6 +2,7 @@
 
 import _thread
 import shutil
+import signal
 import threading
 
 import casadi as ca
@@ -111,7 +112,9 @@ def test_waiting_for_an_interrupt_is_no_hang():
         planted(culprit('__asm__ volatile("wfi")')).step([1.0])
 
 
-def test_ctrl_c_ends_a_long_call():
+def test_ctrl_c_ends_a_long_call(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     built = planted(culprit("for (;;) *(volatile planted_real *)u = *x"))
     threading.Timer(0.2, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):

@@ -183,6 +183,7 @@ class Shell:
             choices={
                 "has_history": has_history,
                 "predicts": self.delay > 0,
+                "derives_state": bool(controller.estimator or self.delay or self.remembered_inputs),
                 "drives_plant": controller.drives_plant,
                 "estimates_parameters": self.defaults.size > self.settable,
                 "estimator_work": lendable and lendable.name,

@@ -38,8 +38,12 @@ typedef char real_has_the_right_size[sizeof(real) == 4 ? 1 : -1];
 #define ZERO(dst, bytes) memset(dst, 0, bytes)
 #endif
 
-/* Copies a constant array, hidden from the optimiser: GCC 12 on x86 can turn {a, a, 0, 0} into {a, a, a, a}. */
+/* GCC 12 with wide x86 vectors can copy the constant {a, a, 0, 0} as {a, a, a, a}, unless its source is hidden. */
+#ifdef __AVX__
 #define COPY_CONSTANT(dst, src, bytes) do { const void *volatile hidden = (src); COPY(dst, hidden, bytes); } while (0)
+#else
+#define COPY_CONSTANT COPY
+#endif
 
 #define REAL_EPSILON 1.1920929e-07f
 #define REAL_MAX 3.4028235e+38f
@@ -275,15 +279,6 @@ static int bad_measurement(memory *m, const real *measurement)
     return -1;
 }
 
-/* The state at the time when the next input will act. Returns 0 if it is not finite. */
-INLINE int find_state(memory *m, scratch *w, const real *now, real *state)
-{
-    (void)m;
-    (void)w;
-    COPY(state, now, MODEL_STATES * sizeof(real));
-    return 1;
-}
-
 /* Notes the newest input of the plant. Before the first step, it is taken to have acted all along. */
 static void note_applied(memory *m, const real *input)
 {
@@ -410,11 +405,12 @@ motor_pid_status motor_pid_step(motor_pid_t *controller, const motor_pid_real *m
     const int bad_signal = bad_measurement(m, measurement);
     const int bad_parameter = accept_parameters(controller, w);
     status outcome = bad_signal < 0 ? motor_pid_NUMERICAL_FAILURE : motor_pid_BAD_INPUT;
-    real state[NX], next[NU];
+    const real *state = measurement;
+    real next[NU];
 
     clear_report(info);
     COPY(next, m->last_input, sizeof next);
-    const int is_known = bad_signal < 0 && find_state(m, w, measurement, state);
+    const int is_known = bad_signal < 0;
     if (is_known) {
         outcome = advance(m, w, info, state, next);
     } else {
