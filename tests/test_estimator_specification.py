@@ -117,3 +117,18 @@ def test_a_specification_file_may_hold_an_estimator_alone(tmp_path):
     assert "speed_step(&estimator, measurement, estimate)" in header
     assert "speed_A_push" in header
     assert "HOLDS THE LAST INPUT" not in header
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"dt": 0.1}, "has dt=0.1, but the controller's has dt=0.05"),
+        ({"input_delay": 0.1}, "a delay of 2 periods, but the controller's has 0"),
+        ({"state": [rate, angle], "ode": [torque, rate]}, "same symbols, in the same order"),
+    ],
+)
+def test_an_estimator_that_does_not_fit_the_controller_is_refused(changes, message):
+    other = cg.Model(**{"state": [angle, rate], "input": torque, "ode": [rate, torque], "dt": 0.05} | changes)
+    estimator = cg.EKF(other, angle, 0.01, 0.01)
+    with pytest.raises(cg.SpecError, match=message):
+        cg.MPC(CART, 5, angle**2 + torque**2, estimator=estimator)

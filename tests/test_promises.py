@@ -179,3 +179,21 @@ def test_the_banner_says_where_the_code_came_from():
 def test_the_header_says_what_lasting_failure_does():
     assert "HOLDS THE LAST INPUT" in cg.render_c(specimens.full_law())["controller.h"]
     assert "the fallback: 0.25" in cg.render_c(specimens.full_law(fallback=0.25))["controller.h"]
+
+
+@every_specimen
+def test_no_measurement_makes_a_step_outlast_its_capped_loops(specimen):
+    """Observed, not proved: wild measurements cost at most what the build that runs every loop to its cap does."""
+    pytest.importorskip("unicorn", reason="needs the firmware extra")
+    controller = specimen()
+    built = cg.build(controller, target="cortex-m4f")
+    capped = cg.build(controller, target="cortex-m4f", flags=["-DCTRLGEN_WORST_CASE"])
+    calm = np.full(len(built.interface.measurements), 0.1)
+    capped.step(calm)
+    bound = capped.instructions
+    capped.step(calm)  # an estimator's first step has nothing to predict
+    bound = max(bound, capped.instructions)
+    random = np.random.default_rng(0)
+    for size in (1, 1e3, np.nan, 1e12, 1, np.inf, 1e-30, 1e6, 1):
+        built.step(size * random.standard_normal(calm.size))
+        assert 0 < built.instructions <= bound, size
